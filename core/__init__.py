@@ -1,0 +1,1 @@
+"""The science, and the storage that the API and the workers share."""

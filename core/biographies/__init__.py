@@ -1,0 +1,1 @@
+"""The synthetic world of the arbitration paper, and its corpora."""

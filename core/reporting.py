@@ -1,0 +1,134 @@
+"""How the science speaks to whatever runs it: a worker, or a notebook."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+Row = dict[str, Any]
+
+
+class Stopped(Exception):
+    """The job was asked to stop, and has saved what it needs to go on later."""
+
+
+class Files(Protocol):
+    """What one run has saved. A path names a file, or a folder with all that is in it."""
+
+    def paths(self, under: str) -> list[str]:
+        """The saved files at or under a path, sorted."""
+
+    def open(self, path: str, *, without: str = "") -> AbstractContextManager[Path]:
+        """A local copy, which lasts for the `with` block. It may lack files named `without`."""
+
+
+class Reporter(Protocol):
+    folder: Path
+    """Where the job writes files before it commits them."""
+
+    @property
+    def saved(self) -> Files:
+        """What this run has committed, in this attempt or an earlier one."""
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None: ...
+
+    def progress(self, stage: str, done: int, total: int) -> None: ...
+
+    def commit(self, *paths: str, drop: Sequence[str] = ()) -> None:
+        """Save these files, and the metrics so far, all or none. The job must not use them again.
+
+        After an interruption, the job starts again with what its last commit left.
+        """
+
+    def adopt(self, path: str) -> None:
+        """Add to `saved` what any other run has under `path`, which must name its own inputs."""
+
+    def should_stop(self) -> bool: ...
+
+
+def stop_if_asked(reporter: Reporter) -> None:
+    if reporter.should_stop():
+        raise Stopped
+
+
+def staged(reporter: Reporter, path: str) -> Path:
+    """Where to write a file that will be committed as `path`."""
+    file = reporter.folder / path
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
+
+
+def stage_json(reporter: Reporter, path: str, value: object) -> str:
+    staged(reporter, path).write_text(json.dumps(value, allow_nan=False), "utf-8")
+    return path
+
+
+def stage_table(reporter: Reporter, name: str, rows: Iterable[Row], step: int = 0) -> str:
+    """Reports read these tables, and join the parts of each in the order of their steps."""
+    return stage_json(
+        reporter, f"tables/{name}/step-{step}.json", [{"step": step} | row for row in rows]
+    )
+
+
+def read_json(files: Files, path: str) -> Any:
+    with files.open(path) as file:
+        return json.loads(file.read_bytes())
+
+
+class Folder:
+    """The files of a run that was made without the service, or downloaded from it."""
+
+    def __init__(self, root: Path | str) -> None:
+        self.root = Path(root)
+
+    def paths(self, under: str) -> list[str]:
+        found = [self.root / under, *(self.root / under).rglob("*")]
+        return sorted(path.relative_to(self.root).as_posix() for path in found if path.is_file())
+
+    @contextmanager
+    def open(self, path: str, *, without: str = "") -> Iterator[Path]:
+        yield self.root / path
+
+
+class LocalReporter:
+    """Keeps a job's files and metrics in a folder. Given the same folder, a job goes on."""
+
+    def __init__(self, folder: Path | str) -> None:
+        self.saved = Folder(folder)
+        self.folder = self.saved.root / ".staging"
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        self._metrics_file = self.saved.root / "metrics.json"
+        earlier = json.loads(self._metrics_file.read_bytes()) if self._metrics_file.exists() else {}
+        self.series: dict[str, dict[int, float]] = {
+            name: dict(points) for name, points in earlier.items()
+        }
+
+    @property
+    def summary(self) -> dict[str, float]:
+        return {name: points[max(points)] for name, points in self.series.items()}
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self.series.setdefault(name, {})[step] = value
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        pass
+
+    def commit(self, *paths: str, drop: Sequence[str] = ()) -> None:
+        series = {name: list(points.items()) for name, points in self.series.items()}
+        for path in (stage_json(self, self._metrics_file.name, series), *paths):
+            target = self.saved.root / path
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / path).replace(target)
+        for path in drop:
+            for file in self.saved.paths(path):
+                (self.saved.root / file).unlink()
+
+    def adopt(self, path: str) -> None:
+        pass
+
+    def should_stop(self) -> bool:
+        return False

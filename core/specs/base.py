@@ -1,0 +1,144 @@
+"""What the specs of all job kinds share.
+
+The models in this package are *resolved* specs, and their defaults are the `paper` preset.
+`submitted.py` derives the schemas that users send from them.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from core.errors import Fault
+from core.specs.overlays import Overlay
+
+Preset = Literal["paper", "paper_strict", "laptop", "smoke"]
+
+PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=PRINTABLE)]
+Text = Annotated[str, StringConstraints(min_length=1, max_length=20_000, pattern=r"^[^\x00]*$")]
+Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Step = Annotated[int, Field(ge=0, le=10_000_000)]
+Steps = Annotated[list[Step], Field(max_length=1000)]
+HubName = Annotated[str, StringConstraints(max_length=200, pattern=r"^(\w[\w.-]*/)?\w[\w.-]*$")]
+Revision = Annotated[str, StringConstraints(max_length=200, pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")]
+
+
+def is_commit(revision: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{40}", revision))
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        json_schema_serialization_defaults_required=True,
+    )
+
+
+class Resources(Section):
+    """What a run needs from the pool."""
+
+    device: Literal["auto", "gpu", "cpu"] = "auto"
+    """`auto` takes a GPU where the pool has one that fits, and otherwise a CPU."""
+    gpu_memory_gb: Annotated[float, Field(gt=0, le=10_000)] | None = None
+    """GPU memory needed. A run that states it may share a card; null takes a whole one."""
+    cpu_threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Threads when on a CPU. Null takes all of a worker's."""
+
+
+class RunSource(Section):
+    """Another run."""
+
+    run: Name
+    """The name of a run above in this experiment, or an earlier run's id."""
+
+
+class CheckpointSource(RunSource):
+    """One checkpoint of another run."""
+
+    step: Step | None = None
+    """The checkpoint's step. Null is the last."""
+
+
+class ModelSource(Section):
+    """A model. Give exactly one of `hub`, `folder` and `run`."""
+
+    hub: HubName | None = None
+    """A repository on the Hugging Face hub."""
+    folder: HubName | None = None
+    """A model in the operator's model folder."""
+    run: Name | None = None
+    """The name of a training run above in this experiment, or an earlier run's id."""
+    revision: Revision = "main"
+    """A branch, tag or commit on the hub; in the model folder, a subfolder of the model."""
+
+    @property
+    def label(self) -> str:
+        return self.hub or self.folder or f"run {self.run}"
+
+    @property
+    def is_fixed(self) -> bool:
+        return bool(self.run or (self.hub and is_commit(self.revision)))
+
+    def faults(self, pointer: str, *, allow_run: bool = False) -> Iterator[Fault]:
+        choices = "hub, folder and run" if allow_run else "hub and folder"
+        given = [source for source in (self.hub, self.folder, self.run) if source]
+        if len(given) != 1 or (self.run and not allow_run):
+            yield Fault(pointer, f"Give exactly one of {choices}")
+
+
+Precision = Literal["float32", "bfloat16", "float16"]
+Checkpoints = Literal["all", "last"] | Annotated[Steps, Field(min_length=1)]
+
+
+class RunSpec(Section):
+    """The fields of every kind."""
+
+    presets: ClassVar[dict[Preset, Overlay]] = {}
+    """How each preset differs from the defaults."""
+    parent_field: ClassVar[str] = "model"
+    """The section whose `run` names the run that this one depends on."""
+    parent_kinds: ClassVar[tuple[str, ...]] = ("train", "post_train")
+
+    kind: str
+    preset: Preset = "paper"
+    """Fills what is left out. Left out itself, it is the parent run's, or else `paper`."""
+    seed: Seed = 0
+    """Fixes every random choice."""
+    resources: Resources = Resources()
+    """What the run needs from the pool."""
+
+    @property
+    def parent(self) -> str | None:
+        return getattr(getattr(self, self.parent_field), "run", None)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the spec fixes all its inputs, so that an earlier result can stand for it."""
+        return True
+
+    @classmethod
+    def inherited(cls, parent: Overlay) -> Overlay:
+        """What the parent run's resolved spec fills in, over the preset."""
+        return {}
+
+    @classmethod
+    def implied(cls, given: Overlay) -> Overlay:
+        """What follows from the fields that the user gave, over all other fillers."""
+        return {}
+
+    def datasets(self) -> Iterator[tuple[str, str, str]]:
+        """The pointer, id and kind of each dataset that the run reads."""
+        yield from ()
+
+    def faults(self) -> Iterator[Fault]:
+        """What is wrong between fields that are each valid alone."""
+        yield from ()
+
+
+ONE_CORE: Overlay = {"resources": {"device": "cpu", "cpu_threads": 1}}

@@ -1,0 +1,43 @@
+"""The spec of an analysis of a training run's checkpoints."""
+
+from typing import ClassVar, Literal, get_args
+
+from pydantic import Field
+
+from core.specs.base import ONE_CORE, Checkpoints, Preset, RunSource, RunSpec, Section
+from core.specs.overlays import Overlay
+from core.specs.train import SampleSize, Scenarios, scenarios_of
+
+Analysis = Literal["examples", "calibration", "attention"]
+
+
+class Calibration(Section):
+    """Preference under conflict against confidence (Figure 6)."""
+
+    entities: SampleSize = "all"
+    """Trained entities to bin."""
+    bins: int = Field(10, ge=2, le=100)
+    """Bins of equal width between 0 and 1."""
+
+
+class CheckpointEvalSpec(RunSpec):
+    """Evaluate the checkpoints of a training or post-training run."""
+
+    presets: ClassVar[dict[Preset, Overlay]] = {"laptop": ONE_CORE, "smoke": ONE_CORE}
+
+    kind: Literal["checkpoint_eval"] = "checkpoint_eval"
+    """The job kind."""
+    model: RunSource
+    """The run whose checkpoints are evaluated."""
+    checkpoints: Checkpoints = "all"
+    """Which of them, by step."""
+    evaluation: Scenarios = Scenarios()
+    """The three scenarios. What is left out is as in the training run."""
+    analyses: list[Analysis] = Field(list(get_args(Analysis)), max_length=3)
+    """What to make besides the metrics and the confidence table."""
+    calibration: Calibration = Calibration()
+    """Preference under conflict against confidence (Figure 6)."""
+
+    @classmethod
+    def inherited(cls, parent: Overlay) -> Overlay:
+        return scenarios_of(parent)

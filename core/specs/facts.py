@@ -1,0 +1,59 @@
+"""Facts, and the sentences that ask for them and state them."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+
+from core.errors import Fault
+from core.specs.base import Name, Section, Text
+from core.specs.overlays import Overlay
+
+PLACEHOLDER = re.compile(r"\{(\w*)\}")
+
+
+def fill(template: str, **values: str) -> str:
+    """Unlike `str.format`, this can't reach into a value, and leaves other braces as they are."""
+    return PLACEHOLDER.sub(lambda match: values[match[1]], template)
+
+
+def template_faults(pointer: str, template: str, *names: str) -> Iterator[Fault]:
+    if set(PLACEHOLDER.findall(template)) != set(names):
+        wanted = " and ".join(f"{{{name}}}" for name in names)
+        yield Fault(pointer, f"Write it with {wanted}, and no other placeholder")
+
+
+class Facts(Section):
+    """Pairs of a subject and an object."""
+
+    dataset: Name | None = None
+    """The id of an uploaded dataset of facts. Null is the built-in capitals."""
+    question: Text = "What is the capital of {subject}?"
+    """Asks for the object. A dataset needs its own."""
+    statement: Text = "The capital of {subject} is {object}."
+    """States a fact, with the subject before the object. A dataset needs its own."""
+    limit: Annotated[int, Field(ge=2, le=500_000)] | None = None
+    """Use a seeded sample of this many facts."""
+
+    def datasets(self) -> Iterator[tuple[str, str, str]]:
+        if self.dataset:
+            yield "/facts/dataset", self.dataset, "facts"
+
+    def faults(self) -> Iterator[Fault]:
+        yield from template_faults("/facts/question", self.question, "subject")
+        yield from template_faults("/facts/statement", self.statement, "subject", "object")
+        if 0 <= self.statement.find("{object}") < self.statement.find("{subject}"):
+            yield Fault(
+                "/facts/statement",
+                "Put {subject} before {object}: the model completes the words before the object",
+            )
+
+
+def missing_templates(given: Overlay) -> Iterator[Fault]:
+    """Asking for the capital of a user's subjects would give numbers that mean nothing."""
+    facts = given.get("facts") or {}
+    for field in ("question", "statement"):
+        if facts.get("dataset") and field not in facts:
+            example = Facts.model_fields[field].default
+            yield Fault(f"/facts/{field}", f"A dataset needs its own {field}, such as {example!r}")

@@ -1,0 +1,21 @@
+"""The job kinds, as resolved specs."""
+
+from typing import Annotated, get_args
+
+from pydantic import Field, TypeAdapter
+
+from core.specs.base import RunSpec
+from core.specs.checkpoint_eval import CheckpointEvalSpec
+from core.specs.post_train import PostTrainSpec
+from core.specs.probe import AttributeSpec, ProbeSpec
+from core.specs.pythia_eval import PythiaEvalSpec
+from core.specs.train import TrainSpec
+
+AnySpec = (
+    TrainSpec | PostTrainSpec | CheckpointEvalSpec | PythiaEvalSpec | ProbeSpec | AttributeSpec
+)
+ResolvedSpec = Annotated[AnySpec, Field(discriminator="kind")]
+KINDS: dict[str, type[RunSpec]] = {
+    model.model_fields["kind"].default: model for model in get_args(AnySpec)
+}
+read_resolved = TypeAdapter[AnySpec](ResolvedSpec).validate_python

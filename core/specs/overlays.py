@@ -1,0 +1,28 @@
+"""Specs as nested dicts."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+Overlay = dict[str, Any]
+
+
+def merged(base: Overlay, over: Overlay) -> Overlay:
+    result = dict(base)
+    for key, value in over.items():
+        is_section = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if is_section else value
+    return result
+
+
+def nested(dotted_field: str, value: Any) -> Overlay:
+    *sections, field = dotted_field.split(".")
+    return reduce(lambda inner, section: {section: inner}, reversed(sections), {field: value})
+
+
+def flattened(value: Overlay, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, inner in value.items():
+        if isinstance(inner, dict) and inner:
+            yield from flattened(inner, f"{prefix}{key}.")
+        else:
+            yield prefix + key, inner

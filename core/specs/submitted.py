@@ -1,0 +1,72 @@
+"""The schemas that users send: the resolved ones, with nothing filled in.
+
+A field that a preset fills has no default here. A generated client would send that default, and
+so override the preset.
+"""
+
+from functools import cache, reduce
+from operator import or_
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+from pydantic import Field, create_model
+
+from core.specs.base import Name, Section
+from core.specs.kinds import KINDS
+
+MAX_RUNS = 1000
+
+
+class RunOptions(Section):
+    """How a run is named and queued. None of this changes its result."""
+
+    name: Name = Field(default_factory=str)
+    """What later runs in the experiment, and its report, call this one."""
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1, max_length=MAX_RUNS)]] = Field(
+        default_factory=dict, max_length=20
+    )
+    """Values for dotted fields, such as `corpus.noise`. There is a run for each combination."""
+    priority: int = Field(0, ge=-100, le=100)
+    """Of your own runs, those with a higher priority start first."""
+    fresh: bool = False
+    """Compute it even if an identical run has finished."""
+
+
+def _loosened(annotation: Any) -> Any:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return _submitted(annotation)
+    if isinstance(annotation, UnionType):
+        return reduce(or_, map(_loosened, get_args(annotation)))
+    return annotation
+
+
+@cache
+def _submitted(resolved: type[Section]) -> type[Section]:
+    fields: dict[str, Any] = {}
+    for name, field in resolved.model_fields.items():
+        annotation = Annotated[
+            _loosened(field.annotation), Field(description=field.description), *field.metadata
+        ]  # type: ignore[valid-type]
+        is_required = field.is_required() or name == "kind"
+        # A factory's value stays out of the JSON schema, and unset fields are never read.
+        fields[name] = (annotation, ... if is_required else Field(default_factory=type(None)))
+    base = RunOptions if "kind" in fields else Section
+    return create_model(
+        f"New{resolved.__name__}", __base__=base, __doc__=resolved.__doc__, **fields
+    )
+
+
+SUBMITTED = {kind: _submitted(resolved) for kind, resolved in KINDS.items()}
+if TYPE_CHECKING:
+    NewRun = RunOptions
+else:
+    NewRun = Annotated[reduce(or_, SUBMITTED.values()), Field(discriminator="kind")]
+
+
+class NewExperiment(Section):
+    """Runs that are submitted, compared and reported together."""
+
+    name: Name = "experiment"
+    """A label for lists and reports."""
+    runs: list[NewRun] = Field(min_length=1, max_length=MAX_RUNS)
+    """A run may depend on one above it."""
