@@ -1,0 +1,1 @@
+"""Which source a model uses: the three scenarios, confidence, calibration and attention."""

@@ -1,0 +1,1 @@
+"""Loading, scoring and generation, written once for every job kind."""

@@ -1,0 +1,15 @@
+"""The device that a job computes on."""
+
+import torch
+
+
+def best_device() -> torch.device:
+    """A worker shows a job only the GPU that it has been given, if any."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether bfloat16 products run in hardware. Emulated, they are far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()

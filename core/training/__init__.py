@@ -1,0 +1,1 @@
+"""Pretraining, post-training and checkpoints."""
