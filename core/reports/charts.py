@@ -1,0 +1,106 @@
+"""Vega-Lite charts. One definition serves the dashboard and the PNG, SVG and PDF files."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from core.reporting import Row
+
+Chart = dict[str, Any]
+MAX_PANELS = 48
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
+FRACTION = {"domain": [0, 1], "clamp": True}
+STYLE = {
+    "view": {"stroke": None},
+    "font": "Liberation Sans, Arial, sans-serif",
+    "axis": {
+        "gridColor": "#e8e8e8",
+        "domainColor": "#888",
+        "tickColor": "#888",
+        "titleFontWeight": "normal",
+    },
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": 270, "title": None},
+    "legend": {
+        "orient": "bottom",
+        "labelLimit": 420,
+        "labelFontSize": 12,
+        "title": None,
+        "columns": 4,
+    },
+    "range": {"category": PALETTE},
+}
+
+
+def quantity(field: str, title: str, **scale: Any) -> Chart:
+    return {"field": field, "type": "quantitative", "title": title, "scale": scale}
+
+
+def fraction(field: str, title: str) -> Chart:
+    return quantity(field, title, **FRACTION)
+
+
+def category(field: str, **options: Any) -> Chart:
+    return {"field": field, "type": "nominal", "sort": None, **options}
+
+
+def training_step(*, logarithmic: bool = False) -> Chart:
+    if not logarithmic:
+        return quantity("step", "Training step", nice=False) | {
+            "axis": {"format": "~s", "tickCount": 5}
+        }
+    ticks = [0, *(10**power for power in range(1, 8))]
+    return quantity("step", "Training step", type="symlog") | {
+        "axis": {"values": ticks, "format": "~s"}
+    }
+
+
+def lines(
+    rows: Sequence[Row],
+    x: Chart,
+    y: Chart,
+    color: Chart,
+    *,
+    points: bool = False,
+    **encoding: Chart,
+) -> Chart:
+    """Lines, with a band where the rows have `low` and `high`."""
+    is_sparse = points or len({row[x["field"]] for row in rows}) <= 3
+    mark = {"type": "line", "point": is_sparse, "tooltip": True, "strokeWidth": 1.8}
+    layers: list[Chart] = [{"mark": mark, "encoding": {"y": y, **encoding}}]
+    if any(row.get("low") is not None for row in rows):
+        band = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
+        has_interval = {"filter": "isValid(datum.low)"}
+        layers.insert(
+            0,
+            {
+                "mark": {"type": "area", "opacity": 0.18},
+                "transform": [has_interval],
+                "encoding": band,
+            },
+        )
+    return {"encoding": {"x": x, "color": color}, "layer": layers}
+
+
+def figure(
+    rows: Sequence[Row],
+    view: Chart,
+    *,
+    by: str = "",
+    columns: int = 0,
+    width: int = 270,
+    height: int = 180,
+) -> Chart:
+    """One view, or a panel of it for each value of the column `by`."""
+    view = {"width": width, "height": height} | view
+    if by:
+        panels = list(dict.fromkeys(row[by] for row in rows))
+        view = {
+            "facet": category(by, sort=panels[:MAX_PANELS]),
+            "columns": columns or (2 if len(panels) == 4 else 3),
+            "spec": view,
+            "resolve": {"axis": {"x": "independent"}},
+        }
+        if len(panels) > MAX_PANELS:
+            view["title"] = f"The first {MAX_PANELS} of {len(panels)} panels; the table has all"
+            rows = [row for row in rows if row[by] in panels[:MAX_PANELS]]
+    return {"data": {"values": list(rows)}, "config": STYLE, "background": "white", **view}

@@ -1,0 +1,113 @@
+"""The rows that name a run's files, and the sweep that removes objects which no row names."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, and_, delete, func, or_, select, true
+from sqlalchemy.orm import Session
+
+from core.errors import NotFound
+from core.store.database import Database, now
+from core.store.objects import Objects
+from core.store.tables import Artifact, Attempt, Sweep
+
+SWEEP_RETRY_SECONDS = 20
+
+
+class Upload(NamedTuple):
+    path: str
+    key: str
+    size: int
+    sha256: str
+
+
+def attempt_prefix(run_id: str, attempt: int | str) -> str:
+    return f"runs/{run_id}/{attempt}/"
+
+
+def is_under(path: str) -> ColumnElement[bool]:
+    """The file of this path, or the files in this folder. "0" is the character after "/"."""
+    if not path:
+        return true()
+    return or_(Artifact.path == path, and_(Artifact.path > f"{path}/", Artifact.path < f"{path}0"))
+
+
+def listed(session: Session, run_id: str, under: str = "") -> Sequence[Artifact]:
+    query = select(Artifact).where(Artifact.run_id == run_id, is_under(under))
+    return session.scalars(query.order_by(Artifact.path)).all()
+
+
+def find(session: Session, run_id: str, path: str) -> Artifact:
+    if artifact := session.get(Artifact, (run_id, path)):
+        return artifact
+    raise NotFound(f"Run {run_id} has no artifact {path!r}")
+
+
+def replace(session: Session, run_id: str, uploads: Sequence[Upload], drop: Sequence[str]) -> None:
+    gone = or_(Artifact.path.in_([upload.path for upload in uploads]), *map(is_under, drop))
+    removal = delete(Artifact).where(Artifact.run_id == run_id, gone).returning(Artifact.key)
+    schedule_sweep(session, session.scalars(removal).all())
+    session.add_all(Artifact(run_id=run_id, **upload._asdict()) for upload in uploads)
+
+
+def share(session: Session, source_id: str, run_id: str, under: str = "") -> None:
+    """Give a run another's files, without copying their bytes. The caller holds the pool's lock."""
+    owned = {artifact.path for artifact in listed(session, run_id, under)}
+    session.add_all(
+        Artifact(run_id=run_id, path=row.path, key=row.key, size=row.size, sha256=row.sha256)
+        for row in listed(session, source_id, under)
+        if row.path not in owned
+    )
+
+
+def best_source(session: Session, under: str) -> str | None:
+    """The run that has the most files under a path."""
+    query = select(Artifact.run_id).where(is_under(under)).group_by(Artifact.run_id)
+    return session.scalar(query.order_by(func.count().desc()).limit(1))
+
+
+def schedule_sweep(session: Session, prefixes: Iterable[str], delay_seconds: float = 0) -> None:
+    session.add_all(
+        Sweep(prefix=prefix, due_at=now(session) + delay_seconds) for prefix in set(prefixes)
+    )
+
+
+def schedule_sweep_of_runs(session: Session, run_ids: Sequence[str]) -> None:
+    keys = session.scalars(select(Artifact.key).where(Artifact.run_id.in_(run_ids)))
+    schedule_sweep(session, (attempt_prefix(*key.split("/")[1:3]) for key in keys))
+
+
+def sweep(database: Database, objects: Objects) -> None:
+    with database.writing() as session:
+        due = session.scalars(
+            select(Sweep)
+            .where(Sweep.due_at <= now(session))
+            .limit(200)
+            .with_for_update(skip_locked=True)
+        ).all()
+        for entry in due:
+            entry.due_at = now(session) + SWEEP_RETRY_SECONDS
+    for entry in due:
+        if not _is_being_written(database, entry.prefix):
+            _sweep_prefix(database, objects, entry.prefix)
+        with database.writing() as session:
+            session.execute(delete(Sweep).where(Sweep.number == entry.number))
+
+
+def _is_being_written(database: Database, prefix: str) -> bool:
+    """A live attempt's uploads may be about to get their rows. Its end schedules its own sweep."""
+    _, run_id, number, rest = prefix.split("/", 3)
+    with database.reading() as session:
+        attempt = session.get(Attempt, (run_id, int(number)))
+        return not rest and attempt is not None and attempt.ended_at is None
+
+
+def _sweep_prefix(database: Database, objects: Objects, prefix: str) -> None:
+    keys = objects.keys(prefix)
+    for start in range(0, len(keys), 1000):
+        some = keys[start : start + 1000]
+        with database.reading() as session:
+            named = set(session.scalars(select(Artifact.key).where(Artifact.key.in_(some))))
+        objects.delete([key for key in some if key not in named])
+    if prefix.endswith("/"):
+        objects.abandon_uploads(prefix)

@@ -1,0 +1,172 @@
+"""Submitting an experiment: planning against what is stored, and reusing finished runs."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import insert, literal, select
+from sqlalchemy.orm import Session
+
+from core.errors import Fault, Invalid, NotFound
+from core.hashing import json_hash
+from core.settings import Settings
+from core.specs.kinds import read_resolved
+from core.specs.overlays import merged
+from core.specs.planning import PlannedRun, new_id, plan
+from core.specs.probe import ProbeSpec
+from core.specs.submitted import NewExperiment
+from core.store import artifacts, runs
+from core.store.database import Database, now
+from core.store.tables import Dataset, Event, Experiment, Run
+from core.version import source_hash
+
+
+def find(session: Session, experiment_id: str) -> Experiment:
+    if experiment := session.scalar(select(Experiment).where(Experiment.id == experiment_id)):
+        return experiment
+    raise NotFound(f"No experiment has the id {experiment_id!r}")
+
+
+def plan_runs(database: Database, settings: Settings, submitted: NewExperiment) -> list[PlannedRun]:
+    def earlier(run_id: str) -> PlannedRun | None:
+        with database.reading() as session:
+            if (run := session.scalar(select(Run).where(Run.id == run_id))) is None:
+                return None
+        parent = earlier(run.parent_id) if run.parent_id else None
+        return PlannedRun(run.name, read_resolved(run.spec), parent, id=run.id)
+
+    planned = plan(submitted, earlier)
+    if faults := [fault for run in planned for fault in _unnamed_services(run, settings)]:
+        raise Invalid.of(faults)
+    return planned
+
+
+def replayed(session: Session, owner: str, key: str, submitted: NewExperiment) -> Experiment | None:
+    first = session.scalar(
+        select(Experiment).where(Experiment.owner == owner, Experiment.idempotency_key == key)
+    )
+    if first and first.submitted != submitted.model_dump(mode="json", exclude_unset=True):
+        raise Invalid.at(
+            "", f"This Idempotency-Key made experiment {first.id}, from another spec; use a new key"
+        )
+    return first
+
+
+def create(
+    session: Session,
+    owner: str,
+    submitted: NewExperiment,
+    planned: Sequence[PlannedRun],
+    key: str | None = None,
+) -> tuple[Experiment, list[Run]]:
+    """The caller holds the pool's lock, so that no parent, dataset or reused run goes meanwhile."""
+    experiment = Experiment(
+        id=new_id(),
+        name=submitted.name,
+        owner=owner,
+        submitted=submitted.model_dump(mode="json", exclude_unset=True),
+        created_at=now(session),
+        idempotency_key=key,
+    )
+    session.add(experiment)
+    session.flush()
+    created: dict[str, Run] = {}
+    for each, fingerprint, original in with_originals(session, planned):
+        run = created[each.id] = Run(
+            id=each.id,
+            experiment_id=experiment.id,
+            owner=owner,
+            name=each.name,
+            variation=each.variation,
+            kind=each.spec.kind,
+            spec=each.spec.model_dump(mode="json"),
+            fingerprint=fingerprint,
+            parent_id=each.parent and each.parent.id,
+            state="queued",
+            is_blocked=False,
+            priority=each.options.priority,
+            needs=each.spec.resources.model_dump_json(),
+            created_at=now(session),
+            last_event=0,
+        )
+        session.add(run)
+        if original:
+            _reuse(session, original, run)
+        elif run.parent_id:
+            runs.follow_parent(
+                session, run, created.get(run.parent_id) or runs.find(session, run.parent_id)
+            )
+    session.flush()
+    return experiment, list(created.values())
+
+
+def with_originals(
+    session: Session, planned: Sequence[PlannedRun]
+) -> list[tuple[PlannedRun, str | None, Run | None]]:
+    """Each run with its fingerprint, and the finished run that can stand for it, if there is one."""
+    found = []
+    result_ids: dict[str, str] = {}  # The run that really computes each one's result.
+    for run in planned:
+        inputs = [_dataset_hash(session, run, *dataset) for dataset in run.spec.datasets()]
+        spec = run.spec.model_dump(mode="json", exclude={"resources"})
+        if parent := run.parent:
+            if not parent.pointer:
+                result_ids[parent.id] = runs.find(session, parent.id).reused_from or parent.id
+            spec = merged(spec, {run.spec.parent_field: {"run": result_ids[parent.id]}})
+        text = json.dumps(spec, sort_keys=True)
+        for dataset_id, content_hash in inputs:
+            text = text.replace(dataset_id, content_hash)
+        fingerprint = json_hash(text) if run.spec.is_repeatable else None
+        original = (
+            _finished(session, fingerprint) if fingerprint and not run.options.fresh else None
+        )
+        result_ids[run.id] = (original.reused_from or original.id) if original else run.id
+        found.append((run, fingerprint, original))
+    return found
+
+
+def _finished(session: Session, fingerprint: str) -> Run | None:
+    same_code = Run.environment["source_hash"].as_string() == source_hash()
+    query = select(Run).where(Run.fingerprint == fingerprint, Run.state == "succeeded", same_code)
+    return session.scalar(query.order_by(Run.number).limit(1))
+
+
+def _reuse(session: Session, original: Run, run: Run) -> None:
+    run.reused_from = original.reused_from or original.id
+    run.summary, run.environment, run.last_event = (
+        original.summary,
+        original.environment,
+        original.last_event,
+    )
+    session.flush()
+    history = select(literal(run.id), Event.number, Event.type, Event.data).where(
+        Event.run_id == original.id, Event.type.in_(("metrics", "log"))
+    )
+    session.execute(insert(Event).from_select(["run_id", "number", "type", "data"], history))
+    artifacts.share(session, original.id, run.id)
+    runs.set_state(session, run, "succeeded")
+
+
+def _dataset_hash(
+    session: Session, run: PlannedRun, pointer: str, dataset_id: str, kind: str
+) -> tuple[str, str]:
+    dataset = session.scalar(select(Dataset).where(Dataset.id == dataset_id))
+    if dataset is None:
+        raise Invalid.at(
+            run.pointer + pointer, f"No dataset has the id {dataset_id!r}; upload it first"
+        )
+    if dataset.kind != kind:
+        raise Invalid.at(
+            run.pointer + pointer, f"That is a {dataset.kind} dataset; give one of kind {kind}"
+        )
+    return dataset.id, dataset.sha256
+
+
+def _unnamed_services(run: PlannedRun, settings: Settings) -> Iterator[Fault]:
+    if isinstance(run.spec, ProbeSpec) and run.spec.passages:
+        for field, named in (("writer", settings.writers), ("wiki", settings.wikis)):
+            if (name := getattr(run.spec.passages, field)) and name not in named:
+                choices = ", ".join(named) or "none"
+                yield Fault(
+                    f"{run.pointer}/passages/{field}",
+                    f"The operator has named no {field} {name!r}; there are: {choices}",
+                )

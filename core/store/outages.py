@@ -1,0 +1,39 @@
+"""Waiting out a restart of the database or the object store."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy.exc import DBAPIError, InternalError, OperationalError
+
+from core.errors import Unavailable, first_line
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+# Named, not imported, so that an embedded job need not load them.
+S3_CLIENT_PACKAGES = ("boto3", "botocore", "s3transfer", "urllib3")
+
+
+def is_outage(error: Exception) -> bool:
+    if isinstance(error, DBAPIError):
+        return isinstance(error, OperationalError | InternalError) or error.connection_invalidated
+    return type(error).__module__.partition(".")[0] in S3_CLIENT_PACKAGES
+
+
+def patiently(action: Callable[[], Result], seconds: float) -> Result:
+    deadline, pause = time.monotonic() + seconds, 0.1
+    while True:
+        try:
+            return action()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"Storage was away for {seconds:g} s: {first_line(error)}"
+                ) from error
+            if pause == 0.1:
+                log.warning("Waiting for storage: %s", first_line(error))
+        time.sleep(pause)
+        pause = min(2 * pause, 2)

@@ -1,0 +1,40 @@
+"""Bringing a database to this release's schema, and refusing one that is not at it."""
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from alembic.util import CommandError
+from sqlalchemy import Connection
+
+from core.errors import Conflict
+from core.store.database import Database
+
+
+def alembic_config(connection: Connection | None = None) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "migrations:")
+    return config
+
+
+def migrate(database: Database) -> None:
+    config = alembic_config()
+    with database.changing_queue() as session:
+        config.attributes["connection"] = session.connection()
+        try:
+            command.upgrade(config, "head")
+        except CommandError as error:
+            raise Conflict(
+                f"The database is from a newer knowlab; upgrade this one ({error})"
+            ) from None
+
+
+def require_current_schema(database: Database) -> None:
+    ours = ScriptDirectory.from_config(alembic_config()).get_current_head()
+    with database.reading() as session:
+        theirs = MigrationContext.configure(session.connection()).get_current_revision()
+    if theirs != ours:
+        raise Conflict(
+            f"The database has schema {theirs or 'none'}, and this knowlab needs {ours}. Install "
+            "the API's version here, or run `knowlab migrate` if this one is the newer"
+        )

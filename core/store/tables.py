@@ -1,0 +1,219 @@
+"""The tables. Times are seconds since 1970, by the database's clock."""
+
+from typing import Any, ClassVar, Literal
+
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
+StopReason = Literal["cancelled", "preempted", "drained"]
+Outcome = Literal["succeeded", "failed", "lost", StopReason]
+EventType = Literal["state", "log", "metrics", "rewind"]
+Object = dict[str, Any]
+
+
+class Table(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        **dict.fromkeys((str, State, StopReason, Outcome, EventType), Text),
+        float: Double,
+        Object: JSON(none_as_null=True),
+        list[Object]: JSON,
+    }
+
+
+class User(Table):
+    __tablename__ = "users"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    is_admin: Mapped[bool] = mapped_column(default=False)
+    share: Mapped[float] = mapped_column(default=1.0)
+    quota: Mapped[int | None]
+    # Use that decays with time, as it stood at `recent_at`.
+    recent_gpu_seconds: Mapped[float] = mapped_column(default=0.0)
+    recent_cpu_seconds: Mapped[float] = mapped_column(default=0.0)
+    recent_at: Mapped[float] = mapped_column(default=0.0)
+
+
+class Token(Table):
+    __tablename__ = "tokens"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    owner: Mapped[str] = mapped_column(ForeignKey(User.name))
+    name: Mapped[str]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[float]
+    revoked_at: Mapped[float | None]
+
+
+class Experiment(Table):
+    __tablename__ = "experiments"
+    __table_args__ = (UniqueConstraint("owner", "idempotency_key"),)
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    owner: Mapped[str] = mapped_column(ForeignKey(User.name))
+    submitted: Mapped[Object] = mapped_column(deferred=True)
+    created_at: Mapped[float]
+    idempotency_key: Mapped[str | None]
+    first_answer: Mapped[Object | None] = mapped_column(deferred=True)
+
+
+class Run(Table):
+    __tablename__ = "runs"
+    __table_args__ = (Index(None, "state", "is_blocked", "owner", "needs", "priority", "number"),)
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    experiment_id: Mapped[str] = mapped_column(ForeignKey(Experiment.id), index=True)
+    owner: Mapped[str] = mapped_column(ForeignKey(User.name))
+    name: Mapped[str]
+    variation: Mapped[Object]
+    kind: Mapped[str]
+    spec: Mapped[Object] = mapped_column(JSON().with_variant(JSONB, "postgresql"))
+    fingerprint: Mapped[str | None] = mapped_column(index=True)
+    reused_from: Mapped[str | None]
+    parent_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id"), index=True)
+
+    state: Mapped[State]
+    is_blocked: Mapped[bool]
+    """Its parent has not succeeded yet."""
+    priority: Mapped[int]
+    needs: Mapped[str]
+    """The spec's resources as canonical JSON, so that runs with the same needs can be grouped."""
+    attempt: Mapped[int] = mapped_column(default=0)
+    lost_attempts: Mapped[int] = mapped_column(default=0)
+    """Since the last commit."""
+    stop_reason: Mapped[StopReason | None]
+    lease_expires_at: Mapped[float | None]
+
+    progress: Mapped[Object | None]
+    summary: Mapped[Object] = mapped_column(default=dict)
+    error: Mapped[Object | None]
+    environment: Mapped[Object | None]
+    last_event: Mapped[int] = mapped_column(default=0)
+    committed_event: Mapped[int] = mapped_column(default=0)
+    """Metrics after this event are replaced when the run resumes."""
+
+    created_at: Mapped[float]
+    started_at: Mapped[float | None]
+    finished_at: Mapped[float | None]
+    notify_at: Mapped[float | None] = mapped_column(index=True)
+
+
+class Attempt(Table):
+    """One process of a run. It outlives a deleted run, as the record of its owner's use."""
+
+    __tablename__ = "attempts"
+
+    run_id: Mapped[str] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    owner: Mapped[str] = mapped_column(ForeignKey(User.name))
+    worker: Mapped[str]
+    device: Mapped[str]
+    is_gpu: Mapped[bool]
+    slots: Mapped[int]
+    weight: Mapped[float]
+    """The part of a GPU that it holds, or on a CPU, its threads."""
+    source_hash: Mapped[str]
+    started_at: Mapped[float]
+    ended_at: Mapped[float | None] = mapped_column(index=True)
+    outcome: Mapped[Outcome | None]
+    message: Mapped[str | None]
+
+
+class Event(Table):
+    """A run's history. Metrics are stored here alone, a batch of points to an event."""
+
+    __tablename__ = "events"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey(Run.id, ondelete="CASCADE"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    type: Mapped[EventType]
+    data: Mapped[Object]
+
+    run: Mapped[Run] = relationship(lazy="raise")
+
+
+class Artifact(Table):
+    """Runs may share an object. It is removed when no row names its key."""
+
+    __tablename__ = "artifacts"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey(Run.id, ondelete="CASCADE"), primary_key=True)
+    path: Mapped[str] = mapped_column(
+        Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True, index=True
+    )
+    key: Mapped[str] = mapped_column(index=True)
+    size: Mapped[int] = mapped_column(BigInteger)
+    sha256: Mapped[str]
+
+
+class Sweep(Table):
+    """A prefix of keys under which there may be objects that nothing names."""
+
+    __tablename__ = "sweeps"
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    prefix: Mapped[str]
+    due_at: Mapped[float] = mapped_column(index=True)
+
+
+class Worker(Table):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    devices: Mapped[list[Object]]
+    is_draining: Mapped[bool] = mapped_column(default=False)
+    expires_at: Mapped[float]
+
+
+class Pulse(Table):
+    """One row: when leases were last checked. A long gap means that the database was down."""
+
+    __tablename__ = "pulse"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    checked_at: Mapped[float]
+
+
+class Dataset(Table):
+    __tablename__ = "datasets"
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    owner: Mapped[str] = mapped_column(ForeignKey(User.name))
+    name: Mapped[str]
+    kind: Mapped[str]
+    rows: Mapped[int]
+    sha256: Mapped[str]
+    created_at: Mapped[float]
+
+
+class DatasetPage(Table):
+    __tablename__ = "dataset_pages"
+
+    dataset_id: Mapped[str] = mapped_column(
+        ForeignKey(Dataset.id, ondelete="CASCADE"), primary_key=True
+    )
+    number: Mapped[int] = mapped_column(primary_key=True)
+    rows: Mapped[list[Object]]
+
+
+class WriterReply(Table):
+    __tablename__ = "writer_replies"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    reply: Mapped[Object]
+    run_id: Mapped[str] = mapped_column(index=True)
+    """Whose budget paid for it."""
