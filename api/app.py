@@ -1,0 +1,104 @@
+"""The application."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import cache, partial
+
+from fastapi import Depends, FastAPI
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from api import openapi
+from api.context import Context, authenticate
+from api.limits import InputLimits, RateLimit
+from api.problems import answer_errors_with_problems
+from api.routes import (
+    artifacts,
+    datasets,
+    experiments,
+    history,
+    monitoring,
+    pages,
+    people,
+    pool,
+    reports,
+    runs,
+)
+from core.settings import Settings
+from core.store.database import Database
+from core.store.objects import objects_of
+from core.version import VERSION
+
+log = logging.getLogger(__name__)
+SAFETY_HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    # Vega compiles its expressions, and adds a style sheet for its tooltips.
+    "Content-Security-Policy": "default-src 'self'; script-src 'self' 'unsafe-eval'; "
+    "style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'",
+}
+
+
+def create_app(settings: Settings, database: Database, wake_workers: Callable[[], None]) -> FastAPI:
+    app = FastAPI(
+        title="knowlab",
+        version=VERSION,
+        description="Study where a language model's answers come from: its weights or its context.",
+        generate_unique_id_function=lambda route: route.name,
+        docs_url=None,  # Both pages load their scripts from outside.
+        redoc_url=None,
+    )
+    app.state.context = Context(
+        settings,
+        database,
+        objects_of(settings),
+        RateLimit(settings.requests_per_second),
+        wake_workers,
+    )
+    for resource in (experiments, runs, history, artifacts, reports, datasets, people, pool):
+        app.include_router(resource.router, prefix="/v1", dependencies=[Depends(authenticate)])
+    app.include_router(monitoring.router)
+    app.include_router(pages.router)
+    app.mount("/dashboard", StaticFiles(packages=[("api", "dashboard")], html=True))
+    app.add_middleware(InputLimits)
+    app.add_middleware(Observed)
+    answer_errors_with_problems(app)
+    app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
+    return app
+
+
+class Observed:
+    """Times each request, logs those that change something or fail, and adds the safety headers."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+
+        async def observe(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(SAFETY_HEADERS)
+                operation, status = (
+                    getattr(scope.get("route"), "name", None) or "other",
+                    message["status"],
+                )
+                seconds = time.perf_counter() - started
+                monitoring.REQUEST_SECONDS.labels(operation, status).observe(seconds)
+                if scope["method"] != "GET" or status >= 400:
+                    log.info(
+                        "%s %r: %d",
+                        scope["method"],
+                        scope["path"],
+                        status,
+                        extra={
+                            "operation": operation,
+                            "status": status,
+                            "seconds": round(seconds, 4),
+                        },
+                    )
+            await send(message)
+
+        await self._app(scope, receive, observe)

@@ -1,0 +1,227 @@
+"""Submitting, planning and previewing experiments."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from sqlalchemy import func, select
+
+from api.context import Caller, Service, require_owner
+from api.routes.runs import WaitSeconds, wait_until_ended
+from api.schemas.experiments import (
+    Example,
+    ExampleSpecs,
+    Experiment,
+    ExperimentPage,
+    ExperimentSummary,
+    Plan,
+    PlannedRun,
+)
+from api.views import PageCursor, PageSize, newest_first, show_experiment
+from core.biographies.preview import Preview, preview
+from core.errors import Invalid
+from core.reports.results import label_of
+from core.specs.documents import parse_document
+from core.specs.examples import example_specs
+from core.specs.messages import validated
+from core.specs.submitted import NewExperiment
+from core.specs.train import TrainSpec
+from core.store import experiments, pool, runs, tables
+from core.store.estimates import Estimate, Estimator
+
+router = APIRouter(tags=["experiments"])
+TAKES_SPEC: dict[str, Any] = {
+    "requestBody": {
+        "required": True,
+        "description": "The experiment's spec. YAML is read too, whatever the content type.",
+        "content": {
+            "application/json": {
+                "schema": {"$ref": "#/components/schemas/NewExperiment"},
+                "example": {
+                    "name": "noise",
+                    "runs": [
+                        {"kind": "train", "preset": "smoke", "sweep": {"corpus.noise": [0, 0.1]}}
+                    ],
+                },
+            }
+        },
+    }
+}
+
+
+async def _read_spec(request: Request) -> NewExperiment:
+    body = await request.body()
+    return await run_in_threadpool(lambda: validated(NewExperiment, parse_document(body)))
+
+
+Submitted = Annotated[NewExperiment, Depends(_read_spec)]
+
+
+@router.post("/experiments", status_code=201, openapi_extra=TAKES_SPEC)
+def submit_experiment(
+    service: Service,
+    caller: Caller,
+    submitted: Submitted,
+    idempotency_key: Annotated[
+        str | None,
+        Header(
+            alias="Idempotency-Key",
+            max_length=255,
+            description="Sent again, it gives the first answer.",
+        ),
+    ] = None,
+) -> Experiment:
+    """Check every run of a spec, then queue them all."""
+    planned = experiments.plan_runs(service.database, service.settings, submitted)
+    with service.database.changing_queue() as session:
+        if idempotency_key and (
+            first := experiments.replayed(session, caller.name, idempotency_key, submitted)
+        ):
+            return Experiment.model_validate(first.first_answer)
+        experiment, created = experiments.create(
+            session, caller.name, submitted, planned, idempotency_key or None
+        )
+        answer = show_experiment(session, experiment, created)
+        if idempotency_key:
+            experiment.first_answer = answer.model_dump(mode="json")
+    service.wake_workers()
+    return answer
+
+
+@router.post("/plans", openapi_extra=TAKES_SPEC)
+def plan_experiment(service: Service, submitted: Submitted) -> Plan:
+    """A dry run: the runs that a spec would make, with estimates of their time and storage."""
+    planned = experiments.plan_runs(service.database, service.settings, submitted)
+    with service.database.reading() as session:
+        estimate, state = Estimator(session), pool.read_pool(session)
+        return Plan(
+            runs=[
+                PlannedRun(
+                    label=label_of(run.name, run.variation),
+                    spec=run.spec,
+                    reused_from=original and original.id,
+                    **(
+                        Estimate(0, 0, "reused")
+                        if original
+                        else estimate(run.spec, state.wants_gpu(run.spec.resources))
+                    )._asdict(),
+                )
+                for run, _, original in experiments.with_originals(session, planned)
+            ]
+        )
+
+
+@router.post("/previews", openapi_extra=TAKES_SPEC)
+def preview_corpus(
+    service: Service,
+    submitted: Submitted,
+    run: Annotated[
+        int, Query(ge=0, description="Which of the expanded training runs, from 0.")
+    ] = 0,
+    documents: Annotated[int, Query(ge=1, le=200, description="How many documents, at most.")] = 3,
+) -> Preview:
+    """The documents and the questions of a spec's training run. Nothing is queued."""
+    planned = experiments.plan_runs(service.database, service.settings, submitted)
+    specs = [each.spec for each in planned if isinstance(each.spec, TrainSpec)]
+    if run >= len(specs):
+        raise Invalid.at(
+            "/run", f"The spec has {len(specs)} training runs, and only those have a corpus"
+        )
+    return preview(specs[run], documents)
+
+
+@router.get("/example-specs")
+def list_example_specs() -> ExampleSpecs:
+    """Specs for each figure and table of the two papers."""
+    return ExampleSpecs(
+        items=[Example(name=name, text=text) for name, text in example_specs().items()]
+    )
+
+
+@router.get("/experiments")
+def list_experiments(
+    service: Service,
+    owner: Annotated[str | None, Query(description="Only this person's.")] = None,
+    name: Annotated[str | None, Query(description="Only those with this in their name.")] = None,
+    cursor: PageCursor = None,
+    limit: PageSize = 100,
+) -> ExperimentPage:
+    """The lab's experiments."""
+    table, query = tables.Experiment, select(tables.Experiment)
+    if owner:
+        query = query.where(table.owner == owner)
+    if name:
+        query = query.where(table.name.icontains(name, autoescape=True))
+    with service.database.reading() as session:
+        page, next_cursor = newest_first(session, query, table.number, cursor, limit)
+        states: dict[str, dict[str, int]] = {experiment.id: {} for experiment in page}
+        group = (tables.Run.experiment_id, tables.Run.state)
+        for id, state, count in session.execute(
+            select(*group, func.count()).where(group[0].in_(states)).group_by(*group)
+        ):
+            states[id][state] = count
+        items = [
+            ExperimentSummary(
+                id=e.id, name=e.name, owner=e.owner, created_at=e.created_at, states=states[e.id]
+            )
+            for e in page
+        ]
+    return ExperimentPage(items=items, next_cursor=next_cursor)
+
+
+@router.get("/experiments/{experiment_id}")
+def get_experiment(service: Service, experiment_id: str) -> Experiment:
+    """An experiment with its runs."""
+    with service.database.reading() as session:
+        return show_experiment(
+            session,
+            experiments.find(session, experiment_id),
+            runs.of_experiment(session, experiment_id),
+        )
+
+
+@router.get("/experiments/{experiment_id}/wait")
+async def wait_for_experiment(
+    service: Service, experiment_id: str, seconds: WaitSeconds = 60
+) -> Experiment:
+    """Answer once all its runs have ended, or when the time is up."""
+    await wait_until_ended(service, tables.Run.experiment_id == experiment_id, seconds)
+    return await run_in_threadpool(get_experiment, service, experiment_id)
+
+
+@router.post("/experiments/{experiment_id}/cancel")
+def cancel_experiment(service: Service, caller: Caller, experiment_id: str) -> Experiment:
+    """Cancel each of its runs that has not ended."""
+    with service.database.changing_queue() as session:
+        experiment = experiments.find(session, experiment_id)
+        require_owner(caller, experiment.owner)
+        own = runs.of_experiment(session, experiment_id, lock=True)
+        # Dependants first, so that they are cancelled too, and don't fail for their parent's sake.
+        for run in reversed(own):
+            runs.cancel(session, run)
+        return show_experiment(session, experiment, own)
+
+
+@router.post("/experiments/{experiment_id}/retry")
+def retry_experiment(service: Service, caller: Caller, experiment_id: str) -> Experiment:
+    """Queue each of its failed and cancelled runs again."""
+    with service.database.changing_queue() as session:
+        experiment = experiments.find(session, experiment_id)
+        require_owner(caller, experiment.owner)
+        own = runs.of_experiment(session, experiment_id, lock=True)
+        for run in own:
+            if run.state in ("failed", "cancelled"):
+                runs.retry(session, run)
+        answer = show_experiment(session, experiment, own)
+    service.wake_workers()
+    return answer
+
+
+@router.delete("/experiments/{experiment_id}", status_code=204)
+def delete_experiment(service: Service, caller: Caller, experiment_id: str) -> None:
+    """Delete it with its runs, and free their storage."""
+    with service.database.changing_queue() as session:
+        experiment = experiments.find(session, experiment_id)
+        require_owner(caller, experiment.owner)
+        runs.remove(session, runs.of_experiment(session, experiment_id, lock=True))
+        session.delete(experiment)

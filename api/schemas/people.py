@@ -1,0 +1,155 @@
+"""Users, tokens and the pool."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, StringConstraints
+
+from api.schemas import Schema
+from api.schemas.runs import Run
+from core.specs.base import Name, Section
+
+UserName = Annotated[str, StringConstraints(max_length=64, pattern=r"^\w[\w.@' -]*$")]
+Share = Annotated[float, Field(ge=0.01, le=1000)]
+Quota = Annotated[int, Field(ge=0, le=100_000)]
+
+
+class NewUser(Section):
+    """A person to add."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "member"}]})
+
+    name: UserName
+    """Unique in the lab."""
+    is_admin: bool = False
+    """An admin manages people and workers, and may change anyone's runs."""
+    share: Share = 1
+    """Their weight in the fair share."""
+    quota: Quota | None = None
+    """How many of their runs may run at once. Null is no limit."""
+
+
+class UserChange(Section):
+    """What is left out stays as it is."""
+
+    is_admin: bool = Field(default_factory=bool)
+    """An admin manages people and workers, and may change anyone's runs."""
+    share: Share = Field(default_factory=float)
+    """Their weight in the fair share."""
+    quota: Quota | None = Field(default_factory=type(None))
+    """How many of their runs may run at once. Null is no limit."""
+
+
+class User(Schema):
+    """A member of the lab."""
+
+    name: str
+    """Unique in the lab."""
+    is_admin: bool
+    """Whether they manage people and workers."""
+    share: float
+    """Their weight in the fair share."""
+    quota: int | None
+    """How many of their runs may run at once."""
+
+
+class CreatedUser(User):
+    """A new member, with their first token."""
+
+    token: str
+    """It is shown only this once."""
+
+
+class UserUsage(User):
+    """A member, with their use of the pool."""
+
+    gpu_hours: float
+    """A shared card counts by the part held."""
+    cpu_hours: float
+    """Thread hours of runs without a GPU."""
+
+
+class Users(Schema):
+    """The lab."""
+
+    items: list[UserUsage]
+    """By name."""
+
+
+class NewToken(Section):
+    """A token to issue."""
+
+    name: Name
+    """What it is for, such as `laptop`."""
+    owner: UserName | None = None
+    """An admin may issue one for someone else."""
+
+
+class Token(Schema):
+    """A token, without its secret."""
+
+    id: str
+    """An opaque id."""
+    owner: str
+    """Whom it signs in."""
+    name: str
+    """What it is for."""
+    created_at: datetime
+    """When it was issued."""
+    revoked_at: datetime | None
+    """When it stopped working."""
+
+
+class CreatedToken(Token):
+    """A new token."""
+
+    token: str
+    """It is shown only this once."""
+
+
+class Tokens(Schema):
+    """Your tokens; for an admin, everyone's."""
+
+    items: list[Token]
+    """Oldest first."""
+
+
+class Device(Schema):
+    """A GPU, or a host's CPU."""
+
+    id: str
+    """A GPU's UUID, or `cpu`."""
+    name: str
+    """Its model."""
+    is_gpu: bool
+    """False for a CPU."""
+    memory_gb: float
+    """The card's memory, or the host's."""
+    slots: int
+    """A CPU's threads, or the jobs that may share a GPU."""
+    is_taken: bool
+    """Someone is using it outside the queue."""
+    runs: list[Run]
+    """What is running on it."""
+
+
+class Worker(Schema):
+    """A host that takes runs."""
+
+    name: str
+    """Its host name, and a suffix for each start."""
+    is_draining: bool
+    """It is handing its runs back, and will then end."""
+    devices: list[Device]
+    """What it offers."""
+
+
+class Pool(Schema):
+    """Who is on which device, and who waits."""
+
+    workers: list[Worker]
+    """Those that are connected."""
+    queued: int
+    """How many runs wait."""
+    waiting: list[Run]
+    """Each person's next few runs, by place."""

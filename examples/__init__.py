@@ -1,0 +1,1 @@
+"""Example specs. This folder is installed as the package `knowlab_examples`."""

@@ -1,0 +1,3 @@
+from knowlab.cli import main
+
+main()

@@ -1,0 +1,68 @@
+"""Commands on datasets."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from knowlab.cli.output import AsJson, connect, print_json, print_records, say
+
+app = typer.Typer()
+datasets = typer.Typer(help="List, read and delete datasets.", no_args_is_help=True)
+app.add_typer(datasets, name="datasets", rich_help_panel="Experiments")
+DatasetId = Annotated[str, typer.Argument(help="A dataset's id.")]
+
+
+@app.command(rich_help_panel="Experiments")
+def upload(
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON or JSON Lines.")],
+    kind: Annotated[Literal["facts", "passages", "qa"], typer.Option(help="What the rows are.")],
+    format: Annotated[
+        str | None, typer.Option(help="csv, tsv, json or jsonl. Left out, the file's extension.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="If it is not UTF-8, such as cp1252.")
+    ] = None,
+    column: Annotated[
+        list[str] | None, typer.Option(help="Our name and the file's, such as subject:Country.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Upload a dataset, and print its id."""
+    dataset = connect().upload(file, kind, format, encoding, column or [])
+    say(f"Read {dataset['rows']} rows.")
+    print_json(dataset) if as_json else print(dataset["id"])
+
+
+@datasets.command("list")
+def list_datasets(as_json: AsJson = False) -> None:
+    """List the lab's datasets."""
+    print_records(
+        list(connect().each("/datasets")),
+        "id",
+        "name",
+        "kind",
+        "rows",
+        "owner",
+        "created_at",
+        as_json=as_json,
+    )
+
+
+@datasets.command()
+def rows(
+    id: DatasetId,
+    limit: Annotated[int, typer.Option(help="How many, at most.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show a dataset's first rows, as jobs will read them."""
+    found = connect().get(f"/datasets/{id}/rows", limit=limit)["items"]
+    columns = dict.fromkeys(column for row in found for column in row)
+    print_records(found if as_json else [columns | row for row in found], *columns, as_json=as_json)
+
+
+@datasets.command()
+def delete(id: DatasetId) -> None:
+    """Delete a dataset that no run names."""
+    connect().request("DELETE", f"/datasets/{id}")
+    say(f"Deleted {id}.")

@@ -1,0 +1,112 @@
+"""Commands that run the service: `run`, `serve`, `worker` and `migrate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from core.errors import Invalid
+from core.home import ADMIN_TOKEN_FILE, write_private
+from knowlab.cli.output import AsJson, exit_by_outcome, print_json, print_runs, say
+from knowlab.cli.submitting import Changes, SpecFile
+from knowlab.credentials import SERVED_URL_FILE
+
+if TYPE_CHECKING:
+    from core.settings import Settings
+
+app = typer.Typer()
+PANEL = "Running the service"
+INTERRUPTED = 130
+
+
+def _settings() -> "Settings":
+    from pydantic import ValidationError
+
+    from core.settings import Settings
+
+    try:
+        return Settings()
+    except ValidationError as error:
+        faults = (
+            f"KNOWLAB_{str(e['loc'][0]).upper()}{''.join(f'.{part}' for part in e['loc'][1:])}: {e['msg']}"
+            for e in error.errors()
+        )
+        raise Invalid("; ".join(faults)) from None
+
+
+@app.command(rich_help_panel=PANEL)
+def run(
+    spec: SpecFile,
+    out: Annotated[
+        Path, typer.Option(help="Where the results, the report and the artifacts go.")
+    ] = Path("out"),
+    changes: Changes = None,
+    artifacts: Annotated[
+        bool, typer.Option(help="Copy checkpoints and examples there too.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Run an experiment here, with no server to start. After Ctrl-C, the same command resumes it."""
+    from knowlab.cli.local import run_here
+    from knowlab.cli.spec_files import read_spec
+
+    try:
+        runs, figures = run_here(
+            _settings(), read_spec(spec, changes or []), spec.parent, out, artifacts
+        )
+    except KeyboardInterrupt:
+        say("Stopped. The same command goes on from here.")
+        raise typer.Exit(INTERRUPTED) from None
+    print_json({"runs": runs}) if as_json else print_runs(runs)
+    say(f"\nResults: {out / 'results.json'}" + (f"\nFigure:  {figures[0]}" if figures else ""))
+    exit_by_outcome(runs)
+
+
+@app.command(rich_help_panel=PANEL)
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    host: Annotated[str, typer.Option(help="0.0.0.0 opens it to the network.")] = "127.0.0.1",
+    worker: Annotated[
+        bool | None,
+        typer.Option(help="Run jobs here too. By default it does, unless Redis is set."),
+    ] = None,
+) -> None:
+    """Serve the API and the dashboard."""
+    from core.logs import configure_logging
+    from knowlab import servers
+
+    configure_logging()
+    settings = _settings()
+    if worker:
+        servers.require_job_libraries()
+    elif worker is None and not settings.redis_url:
+        worker = servers.can_run_jobs()
+        if not worker:
+            say("Without the worker extra, runs will wait for a `knowlab worker`.")
+
+    def announce(url: str) -> None:
+        write_private(settings.home / SERVED_URL_FILE, url)
+        token = "KNOWLAB_ADMIN_TOKEN" if settings.admin_token else settings.home / ADMIN_TOKEN_FILE
+        print(f"knowlab is at {url}, and the admin's token is in {token}", flush=True)
+
+    servers.serve(settings, host, port, bool(worker), announce)
+
+
+@app.command(rich_help_panel=PANEL)
+def worker() -> None:
+    """Offer this host's GPUs and CPU to the pool. On SIGTERM its runs save and go back in line."""
+    from core.logs import configure_logging
+    from knowlab import servers
+
+    configure_logging()
+    servers.work(_settings())
+
+
+@app.command(rich_help_panel=PANEL)
+def migrate() -> None:
+    """Bring the database to this version's schema. The API does this when it starts."""
+    from core.store import schema
+    from core.store.database import Database
+
+    schema.migrate(Database(_settings()))
+    say("The database is up to date.")

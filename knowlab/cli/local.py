@@ -1,0 +1,57 @@
+"""`knowlab run`: the real service, started for one experiment and driven through its API."""
+
+import json
+import secrets
+import signal
+from pathlib import Path
+
+from core.hashing import json_hash
+from core.settings import Settings
+from knowlab.cli import saving
+from knowlab.cli.output import say
+from knowlab.cli.spec_files import upload_named_files
+from knowlab.cli.watching import watch
+from knowlab.client import Client, Json
+from knowlab.servers import Api, require_job_libraries, running_worker
+from worker.service import Worker
+
+UNFINISHED_FILE = ".unfinished"
+
+
+def run_here(
+    settings: Settings, spec: Json, spec_folder: Path, out: Path, with_artifacts: bool
+) -> tuple[list[Json], list[Path]]:
+    """The ended runs, and the report's figures."""
+    require_job_libraries()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    api = Api(settings)
+    with api.running():
+        client = Client(api.url, api.admin_token)
+        upload_named_files(client, spec, spec_folder)
+        experiment_id = _submit_or_resume(client, spec, out / UNFINISHED_FILE)
+        path = f"/experiments/{experiment_id}"
+        with running_worker(Worker(settings, experiment_id)):
+            try:
+                runs = watch(client, path)
+            except KeyboardInterrupt:
+                say("Saving checkpoints ...")
+                raise
+        saving.save_results(client, runs, out)
+        files = saving.save_report(client, path, out / "report", ["png", "csv", "md"])
+        if with_artifacts:
+            saving.save_artifacts(client, runs, out / "runs", nested=True)
+    if all(run["state"] == "succeeded" for run in runs):
+        (out / UNFINISHED_FILE).unlink()
+    return runs, [file for file in files if file.suffix == ".png"]
+
+
+def _submit_or_resume(client: Client, spec: Json, marker: Path) -> str:
+    """The marker holds the idempotency key, and is written first, so no interruption loses a run."""
+    client.post("/plans", spec)  # A bad spec leaves nothing behind.
+    keys = json.loads(marker.read_bytes()) if marker.exists() else {}
+    key = keys.setdefault(json_hash(spec), secrets.token_hex(16))
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.write_text(json.dumps(keys))
+    experiment_id: str = client.submit(spec, key)["id"]
+    client.post(f"/experiments/{experiment_id}/retry")
+    return experiment_id

@@ -1,0 +1,239 @@
+"""Commands on runs and experiments that have been submitted."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from core.errors import NotFound
+from core.specs.overlays import flattened
+from knowlab.cli.output import (
+    AsJson,
+    RunOrExperiment,
+    connect,
+    exit_by_outcome,
+    locate,
+    plain,
+    print_json,
+    print_records,
+    print_runs,
+    print_table,
+    say,
+    status,
+)
+
+app = typer.Typer()
+PANEL = "Runs"
+RunId = Annotated[str, typer.Argument(help="A run's id.")]
+Out = Annotated[Path, typer.Option(help="The folder to write to.")]
+Limit = Annotated[int, typer.Option(min=1, help="How many, at most.")]
+
+
+@app.command("list", rich_help_panel=PANEL)
+def list_runs(
+    state: Annotated[
+        list[str] | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")
+    ] = None,
+    owner: Annotated[str | None, typer.Option(help="Only this person's.")] = None,
+    kind: Annotated[str | None, typer.Option(help="Only this job kind.")] = None,
+    name: Annotated[str | None, typer.Option(help="Only those with this in their name.")] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(help="A condition on the spec, such as 'corpus.noise>=0.05'."),
+    ] = None,
+    limit: Limit = 30,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    found = connect().each(
+        "/runs", state=state, owner=owner, kind=kind, name=name, where=where, limit=min(limit, 1000)
+    )
+    runs = list(islice(found, limit))
+    print_json(runs) if as_json else print_runs(runs, "owner")
+
+
+@app.command(rich_help_panel=PANEL)
+def experiments(limit: Limit = 30, as_json: AsJson = False) -> None:
+    """List experiments, newest first."""
+    found = list(islice(connect().each("/experiments", limit=min(limit, 1000)), limit))
+    if not as_json:
+        found = [
+            each | {"states": ", ".join(f"{n} {state}" for state, n in each["states"].items())}
+            for each in found
+        ]
+    print_records(found, "id", "name", "owner", "created_at", "states", as_json=as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def show(id: RunOrExperiment, as_json: AsJson = False) -> None:
+    """Show a run's state, metrics and spec, or an experiment's runs."""
+    client = connect()
+    path, runs = locate(client, id)
+    if as_json:
+        print_json(client.get(path))
+    elif path.startswith("/experiments"):
+        print_runs(runs)
+    else:
+        run = runs[0]
+        about = {
+            field: run[field]
+            for field in ("label", "owner", "experiment_id", "attempt", "reused_from")
+        }
+        about |= {
+            "state": status(run),
+            "error": run["error"] and run["error"]["message"],
+            **(run["environment"] or {}),
+        }
+        metrics = [item for item in sorted(run["summary"].items()) if "/ci_" not in item[0]]
+        settings = [(key, str(value)) for key, value in flattened(run["spec"])]
+        for title, rows in (
+            ("run", [item for item in about.items() if item[1]]),
+            ("metric", metrics),
+            ("setting", settings),
+        ):
+            print_table([title, ""], rows)
+            print()
+
+
+@app.command(rich_help_panel=PANEL)
+def watch(id: RunOrExperiment, as_json: AsJson = False) -> None:
+    """Show progress until the end. Exits with 1 if a run failed, and 3 if one was cancelled."""
+    from knowlab.cli import watching
+
+    client = connect()
+    path, _ = locate(client, id)
+    runs = watching.watch(client, path)
+    print_json(client.get(path)) if as_json else print_runs(runs)
+    exit_by_outcome(runs)
+
+
+@app.command(rich_help_panel=PANEL)
+def logs(
+    id: RunId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
+) -> None:
+    """Print a run's log."""
+    client = connect()
+    if not follow:
+        for line in client.each(f"/runs/{id}/logs", "lines"):
+            print(plain(line))
+        return
+    for _, event in client.events(id, "log"):
+        print(plain("\n".join(event["lines"])), flush=True)
+    exit_by_outcome([client.get(f"/runs/{id}")])
+
+
+@app.command(rich_help_panel=PANEL)
+def compare(
+    ids: Annotated[list[str], typer.Argument(help="Ids of runs or experiments.")],
+    as_json: AsJson = False,
+) -> None:
+    """Set runs side by side: the settings that differ, and their last metrics."""
+    client = connect()
+    found = client.get(
+        "/comparison", run=[run["id"] for id in ids for run in locate(client, id)[1]]
+    )
+    if as_json:
+        print_json(found)
+        return
+    runs = found["runs"]
+    metrics = sorted({name for run in runs for name in run["summary"] if "/ci_" not in name})
+    rows = [["run", *(run["label"] for run in runs)]]
+    rows += [[each["field"], *map(str, each["values"])] for each in found["differences"]]
+    rows += [[name, *(run["summary"].get(name) for run in runs)] for name in metrics]
+    print_table(["", *(run["id"] for run in runs)], rows)
+
+
+@app.command(rich_help_panel=PANEL)
+def answers(
+    id: RunId,
+    step: Annotated[int | None, typer.Option(help="Left out, the last.")] = None,
+    where: Annotated[list[str] | None, typer.Option(help="Such as scenario=conflict.")] = None,
+    limit: Limit = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show the examples behind a run's numbers: prompts, with what the model answered."""
+    rows = list(
+        islice(
+            connect().each(f"/runs/{id}/examples", step=step, where=where, limit=min(limit, 1000)),
+            limit,
+        )
+    )
+    if as_json:
+        print_json(rows)
+        return
+    if not rows:
+        say("There are none. For a training run, submit a checkpoint_eval.")
+    for row in rows:
+        print_table(["", ""], [item for item in row.items() if item[1] is not None])
+
+
+@app.command(rich_help_panel=PANEL)
+def cancel(id: RunOrExperiment, as_json: AsJson = False) -> None:
+    """Stop a run, or all of an experiment's. What it has produced is kept."""
+    client = connect()
+    answer = client.post(f"{locate(client, id)[0]}/cancel")
+    print_json(answer) if as_json else print_runs(answer.get("runs", [answer]))
+
+
+@app.command(rich_help_panel=PANEL)
+def retry(id: RunOrExperiment, as_json: AsJson = False) -> None:
+    """Queue a failed or cancelled run, or all such of an experiment, to go on from its checkpoint."""
+    client = connect()
+    answer = client.post(f"{locate(client, id)[0]}/retry")
+    print_json(answer) if as_json else print_runs(answer.get("runs", [answer]))
+
+
+@app.command(rich_help_panel=PANEL)
+def delete(
+    id: RunOrExperiment,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")] = False,
+) -> None:
+    """Delete a run or an experiment, with its metrics and artifacts."""
+    client = connect()
+    path, runs = locate(client, id)
+    if not yes:
+        typer.confirm(f"Delete {len(runs)} run(s) for good?", abort=True, err=True)
+    client.request("DELETE", path)
+    say(f"Deleted {id}.")
+
+
+@app.command(rich_help_panel=PANEL)
+def download(
+    id: RunOrExperiment,
+    under: Annotated[
+        str, typer.Argument(help="One artifact, or a folder such as checkpoints/step-1000.")
+    ] = "",
+    out: Out = Path("out"),
+) -> None:
+    """Download artifacts, each checked against its SHA-256."""
+    from knowlab.cli.saving import save_artifacts
+
+    client = connect()
+    path, runs = locate(client, id)
+    if not (
+        count := save_artifacts(client, runs, out, under, nested=path.startswith("/experiments"))
+    ):
+        raise NotFound(f"{id} has no artifacts{f' under {under!r}' if under else ' yet'}")
+    say(f"{count} file(s) in {out}")
+
+
+@app.command(rich_help_panel=PANEL)
+def report(
+    id: RunOrExperiment,
+    out: Out = Path("out"),
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format", help="png, svg, pdf, csv, md, tex or json. By default png, csv and md."
+        ),
+    ] = None,
+) -> None:
+    """Download the figures and the tables, and all the metrics as results.json."""
+    from knowlab.cli.saving import save_report, save_results
+
+    client = connect()
+    path, runs = locate(client, id)
+    save_results(client, runs, out)
+    print(*save_report(client, path, out, formats or ["png", "csv", "md"]), sep="\n")

@@ -1,0 +1,128 @@
+"""Commands that take a spec."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from knowlab.cli.output import (
+    AsJson,
+    Json,
+    connect,
+    duration,
+    plain,
+    print_json,
+    print_runs,
+    print_table,
+    say,
+)
+from knowlab.cli.runs import watch
+
+if TYPE_CHECKING:
+    from knowlab.client import Client
+
+app = typer.Typer()
+PANEL = "Experiments"
+SpecFile = Annotated[
+    Path, typer.Argument(help="The spec, as YAML or JSON; - reads standard input.")
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change each run, as in seed=1, or one, as in runs.base.seed=1.",
+    ),
+]
+
+
+def _ready(file: Path, changes: list[str] | None) -> tuple["Client", Json]:
+    from knowlab.cli.spec_files import read_spec, upload_named_files
+
+    client, spec = connect(), read_spec(file, changes or [])
+    upload_named_files(client, spec, file.parent)
+    return client, spec
+
+
+@app.command(rich_help_panel=PANEL)
+def submit(
+    spec: SpecFile,
+    changes: Changes = None,
+    wait: Annotated[
+        bool, typer.Option("--watch", help="Show progress, and exit by the outcome.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the runs, with estimates; queue nothing.")
+    ] = False,
+    key: Annotated[
+        str | None, typer.Option(help="With the same key, submitting again makes nothing new.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Queue an experiment. Datasets that it names by path are uploaded first."""
+    client, document = _ready(spec, changes)
+    if dry_run:
+        plan = client.post("/plans", document)
+        print_json(plan) if as_json else _print_plan(plan["runs"])
+        return
+    experiment = client.submit(document, key)
+    say(f"Experiment {experiment['id']}: {client.url}/dashboard/#/experiments/{experiment['id']}")
+    if wait:
+        watch(experiment["id"], as_json)
+    print_json(experiment) if as_json else print_runs(experiment["runs"])
+
+
+def _print_plan(runs: list[Json]) -> None:
+    from rich.filesize import decimal
+
+    rows = [(run["label"], run["seconds"], run["storage_bytes"], run["basis"]) for run in runs]
+    known = [row for row in rows if row[1] is not None]
+    total = (
+        "in all",
+        sum(row[1] for row in known),
+        sum(row[2] for row in known),
+        f"{len(known)} of {len(rows)} runs",
+    )
+    print_table(
+        ["run", "time", "storage", "estimated from"],
+        (
+            (label, duration(seconds), None if size is None else decimal(size), basis)
+            for label, seconds, size, basis in (*rows, total)
+        ),
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def preview(
+    spec: SpecFile,
+    changes: Changes = None,
+    run: Annotated[int, typer.Option(help="Which of the expanded training runs, from 0.")] = 0,
+    documents: Annotated[int, typer.Option(help="How many documents.")] = 3,
+    as_json: AsJson = False,
+) -> None:
+    """Show a training run's documents and questions, without queueing it."""
+    client, document = _ready(spec, changes)
+    found = client.post("/previews", document, params={"run": run, "documents": documents})
+    if as_json:
+        print_json(found)
+        return
+    print(*(plain(text.strip()) for text in found["documents"]), "", sep="\n\n")
+    fields = ("scenario", "prompt", "memory", "context")
+    print_table(
+        fields,
+        ([(question[field] or "").strip() for field in fields] for question in found["questions"]),
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def example(
+    name: Annotated[str | None, typer.Argument(help="Left out, the names are listed.")] = None,
+) -> None:
+    """Print a spec to start from, as in: knowlab example demo > demo.yaml."""
+    from core.errors import NotFound
+    from core.specs.examples import example_specs
+
+    specs = example_specs()
+    if name and name not in specs:
+        raise NotFound(f"No example is named {name!r}; `knowlab example` lists them")
+    print(specs[name].rstrip() if name else "\n".join(specs))

@@ -1,0 +1,172 @@
+"""The Python client of the REST API. Answers are the API's JSON, as dicts."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from core.errors import Fault, Invalid, KnowlabError, Unavailable
+from core.hashing import file_hash
+from knowlab.credentials import find_credentials
+
+Json = dict[str, Any]
+ENDED = ("succeeded", "failed", "cancelled")
+RECONNECT_SECONDS = 60
+
+
+class ApiError(KnowlabError):
+    """The service refused a request."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self.status = response.status_code
+        if response.headers.get("content-type") == "application/problem+json":
+            problem = json.loads(response.read())
+            self.code = problem["code"]
+            super().__init__(problem["detail"], [Fault(**error) for error in problem["errors"]])
+        else:
+            super().__init__(f"{response.url} answered {self.status} {response.reason_phrase}")
+
+
+class Client:
+    """Left out, the URL and the token come from the environment, `knowlab login` or `knowlab serve`."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self.url, token = find_credentials(url, token)
+        headers = {"Authorization": f"Bearer {token}".encode()} if token else {}
+        try:
+            self._http = httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=120)
+        except httpx.InvalidURL as error:
+            raise Invalid(f"{self.url!r} is not a URL: {error}") from None
+
+    def request(
+        self, method: str, path: str, *, stream: bool = False, **options: Any
+    ) -> httpx.Response:
+        params = {
+            name: value for name, value in options.pop("params", {}).items() if value is not None
+        }
+        try:
+            response = self._http.send(
+                self._http.build_request(method, path, params=params, **options), stream=stream
+            )
+        except httpx.TransportError as error:
+            raise Unavailable(
+                f"No answer from {self.url} ({error}). Start `knowlab serve`, or see `knowlab login`"
+            ) from None
+        if not response.is_success:
+            raise ApiError(response)
+        return response
+
+    def get(self, path: str, **params: Any) -> Json:
+        answer: Json = self.request("GET", path, params=params).json()
+        return answer
+
+    def post(self, path: str, body: Any = None, **options: Any) -> Json:
+        response = self.request("POST", path, json=body, **options)
+        return response.json() if response.content else {}
+
+    def each(self, path: str, field: str = "items", **params: Any) -> Iterator[Any]:
+        """The items of all the pages of a list."""
+        while True:
+            page = self.get(path, **params)
+            yield from page[field]
+            if not page.get("next_cursor"):
+                return
+            params["cursor"] = page["next_cursor"]
+
+    def submit(self, spec: Mapping[str, Any], idempotency_key: str | None = None) -> Json:
+        """The new experiment, with its runs."""
+        return self.post(
+            "/experiments",
+            spec,
+            headers={"Idempotency-Key": idempotency_key.encode()} if idempotency_key else {},
+        )
+
+    def wait(self, experiment_id: str) -> Json:
+        """The experiment, once all its runs have ended."""
+        while True:
+            experiment = self.get(f"/experiments/{experiment_id}/wait", seconds=60)
+            if all(run["state"] in ENDED for run in experiment["runs"]):
+                return experiment
+
+    def metrics(self, run_id: str) -> dict[str, dict[int, float]]:
+        """Each metric's values by step."""
+        series = self.get(f"/runs/{run_id}/metrics")["series"]
+        return {
+            each["name"]: dict(zip(each["steps"], each["values"], strict=True)) for each in series
+        }
+
+    def upload(
+        self,
+        file: Path | str,
+        kind: str,
+        format: str | None = None,
+        encoding: str | None = None,
+        columns: Sequence[str] = (),
+    ) -> Json:
+        """The new dataset. Left out, the format is the file's extension."""
+        file = Path(file)
+        format = format or file.suffix.lower().lstrip(".")
+        params = {
+            "kind": kind,
+            "format": format,
+            "name": file.name,
+            "encoding": encoding,
+            "column": list(columns),
+        }
+        with file.open("rb") as content:
+            return self.post("/datasets", params=params, content=content)
+
+    def download(self, run_id: str, folder: Path | str, under: str = "") -> list[Path]:
+        """A run's artifacts, or those under one path. A file that is there already is kept."""
+        items = self.get(f"/runs/{run_id}/artifacts", under=under)["items"]
+        return [self.download_artifact(run_id, artifact, Path(folder)) for artifact in items]
+
+    def download_artifact(self, run_id: str, artifact: Json, folder: Path) -> Path:
+        file = folder / artifact["path"]
+        if not file.resolve().is_relative_to(folder.resolve()):
+            raise Invalid(f"The artifact {artifact['path']!r} would land outside {folder}")
+        if file.is_file() and file_hash(file) == artifact["sha256"]:
+            return file
+        file.parent.mkdir(parents=True, exist_ok=True)
+        partial = file.with_name(f"{file.name}.part")
+        response = self.request(
+            "GET", f"/runs/{run_id}/artifacts/{quote(artifact['path'])}", stream=True
+        )
+        with closing(response), partial.open("wb") as opened:
+            opened.writelines(response.iter_bytes())
+        if file_hash(partial) != artifact["sha256"]:
+            partial.unlink()
+            raise Unavailable(f"{artifact['path']} came with another SHA-256 than the run recorded")
+        return partial.replace(file)
+
+    def events(self, run_id: str, *types: str) -> Iterator[tuple[str, Json]]:
+        """A run's events until it ends, through restarts of the service."""
+        last_id, heard_at = "0", time.monotonic()
+        while True:
+            try:
+                options = {"params": {"type": list(types)}, "headers": {"Last-Event-ID": last_id}}
+                with closing(
+                    self.request("GET", f"/runs/{run_id}/events", stream=True, **options)
+                ) as response:
+                    fields: dict[str, str] = {}
+                    for line in response.iter_lines():
+                        heard_at = time.monotonic()
+                        name, _, value = line.partition(": ")
+                        fields[name] = value
+                        if not line and "data" in fields:
+                            last_id = fields["id"]
+                            yield fields["event"], json.loads(fields.pop("data"))
+                if self.get(f"/runs/{run_id}")["state"] in ENDED:
+                    return
+            except (KnowlabError, httpx.TransportError) as error:
+                if (
+                    getattr(error, "status", 503) < 502
+                    or time.monotonic() - heard_at > RECONNECT_SECONDS
+                ):
+                    raise
+                time.sleep(1)

@@ -1,0 +1,141 @@
+"""Putting the API and a worker together, and running them until a signal comes."""
+
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+
+import uvicorn
+
+from api.app import create_app
+from core.errors import Conflict, Invalid
+from core.settings import Settings
+from core.store import housekeeping, users
+from core.store.database import Database
+from core.store.objects import objects_of
+from core.store.outages import patiently
+from core.store.schema import migrate
+from worker.service import Worker
+
+START_PATIENCE_SECONDS = 30
+
+
+def prepare(settings: Settings) -> Database:
+    """Migrate the database and make the bucket, waiting for servers that are starting too."""
+    database = Database(settings)
+    patiently(lambda: migrate(database), START_PATIENCE_SECONDS)
+    patiently(objects_of(settings).prepare, START_PATIENCE_SECONDS)
+    return database
+
+
+class Api:
+    def __init__(self, settings: Settings, host: str = "127.0.0.1", port: int = 0) -> None:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            self._socket = socket.create_server((host, port), family=family, backlog=2048)
+        except OSError as error:
+            raise Conflict(f"Can't listen on {host}, port {port}: {error.strerror}") from None
+        # Or each answer's second packet waits 40 ms for the first one's acknowledgement.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        local = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
+            host, f"[{host}]" if ":" in host else host
+        )
+        self.url = f"http://{local}:{self._socket.getsockname()[1]}"
+        self._settings, self._database = settings, prepare(settings)
+        self.admin_token = users.ensure_admin(self._database, settings)
+        self.wakers: list[Callable[[], None]] = []
+        if settings.redis_url:
+            from core.store import wakeups  # Only a lab pays for importing Celery.
+
+            self.wakers.append(wakeups.publisher(settings.redis_url))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        app = create_app(self._settings, self._database, self._wake)
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=1,
+            timeout_keep_alive=75,
+        )
+        server, stop = uvicorn.Server(config), threading.Event()
+        thread = threading.Thread(target=server.run, args=[[self._socket]], name="API", daemon=True)
+        thread.start()
+        housekeeping.start(self._database, objects_of(self._settings), self._settings, stop)
+        try:
+            yield
+        finally:
+            stop.set()
+            server.should_exit = True
+            thread.join()
+
+    def _wake(self) -> None:
+        for wake in self.wakers:
+            wake()
+
+
+def can_run_jobs() -> bool:
+    return find_spec("torch") is not None
+
+
+def require_job_libraries() -> None:
+    if not can_run_jobs():
+        raise Invalid(
+            "Running jobs needs the worker extra: in the checkout, pip install '.[worker]'"
+        )
+
+
+@contextmanager
+def running_worker(worker: Worker) -> Iterator[None]:
+    """On the way out, its jobs save their work and go back to the queue."""
+    thread = threading.Thread(target=worker.run, name="Worker", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        worker.drain()
+        thread.join()
+
+
+def serve(
+    settings: Settings, host: str, port: int, with_worker: bool, announce: Callable[[str], None]
+) -> None:
+    stop = threading.Event()
+    on_stop_signal(stop.set)
+    api = Api(settings, host, port)
+    with ExitStack() as stack:
+        stack.enter_context(api.running())
+        if with_worker:
+            worker = Worker(settings)
+            api.wakers.append(worker.wake)
+            stack.enter_context(running_worker(worker))
+        announce(api.url)
+        stop.wait()
+
+
+def work(settings: Settings) -> None:
+    require_job_libraries()
+    worker = patiently(lambda: Worker(settings), START_PATIENCE_SECONDS)
+    on_stop_signal(worker.drain)
+    if settings.redis_url:
+        from worker.celery_app import listen
+
+        listen(settings.redis_url, worker.name, worker.wake)
+    worker.run()
+
+
+def on_stop_signal(stop: Callable[[], None]) -> None:
+    """The first SIGINT or SIGTERM asks for an orderly stop. A second one is not caught."""
+    signals = (signal.SIGINT, signal.SIGTERM)
+
+    def handle(*_: object) -> None:
+        for number in signals:
+            signal.signal(number, signal.SIG_DFL)
+        # From a thread: the interrupted code may hold the very lock that `stop` takes.
+        threading.Thread(target=stop).start()
+
+    for number in signals:
+        signal.signal(number, handle)

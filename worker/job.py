@@ -1,0 +1,89 @@
+"""The process of one attempt: `python -m worker.job`, started by the supervisor.
+
+Its orders come as a line on standard input, and the pipe's closing means that the supervisor has
+died. Its ending goes out as a line on standard output, which works on a full disk too. All else
+that it prints is the run's log. SIGTERM asks it to save its work and stop.
+"""
+
+import errno
+import json
+import logging
+import os
+import shutil
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import NoReturn
+
+from core.errors import KnowlabError, Unavailable, first_line
+from core.reporting import Stopped
+from core.settings import Settings
+from core.store.queue import Ending, Lease, LeaseLost
+from worker import kinds
+from worker.reporter import StoreReporter
+
+log = logging.getLogger(__name__)
+
+
+def main() -> NoReturn:
+    ending_pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("core").setLevel(logging.INFO)
+    orders = json.loads(sys.stdin.readline())
+    settings, scratch = Settings(**orders["settings"]), Path(orders["scratch"])
+    only_one_ending = threading.Lock()
+
+    def end(ending: Ending) -> NoReturn:
+        only_one_ending.acquire()
+        try:
+            print(json.dumps(ending), file=ending_pipe, flush=True)
+        finally:
+            os._exit(0)
+
+    def end_with_supervisor() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(1)
+
+    threading.Thread(target=end_with_supervisor, daemon=True).start()
+    try:
+        reporter = StoreReporter(
+            settings, Lease(*orders["lease"]), scratch, lambda error: end(ending_of(error))
+        )
+        signal.signal(signal.SIGTERM, lambda *_: setattr(reporter, "stop_requested", True))
+        try:
+            kinds.run(reporter, settings)
+        finally:
+            reporter.flush()
+    except Exception as error:
+        end(ending_of(error))
+    end(Ending("succeeded"))
+
+
+def ending_of(error: Exception) -> Ending:
+    if isinstance(error, Stopped):
+        return Ending("lost", "terminated", "The job was ended by SIGTERM")
+    if isinstance(error, LeaseLost):
+        return Ending("lost", "worker_lost", "Its lease ran out")
+    if isinstance(error, Unavailable):
+        return Ending("lost", error.code, str(error))
+    if isinstance(error, KnowlabError):
+        return Ending("failed", error.code, str(error))
+    log.error("The job failed", exc_info=error)
+    # torch and safetensors report these in errors of their own, by their text alone.
+    text = f"{error} {error.__context__}".lower()
+    if os.strerror(errno.ENOSPC).lower() in text or "unexpected pos" in text:
+        return Ending(
+            "failed", "disk_full", "The worker's disk is full; make room, then retry the run"
+        )
+    if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
+        return Ending(
+            "failed", "out_of_memory", f"The job ran out of memory: {first_line(error)[:300]}"
+        )
+    return Ending("failed", "job_error", first_line(error)[:1000])
+
+
+if __name__ == "__main__":
+    main()

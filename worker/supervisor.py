@@ -1,0 +1,218 @@
+"""Runs one attempt's process: renews its lease, stores its log, stops it, and records its end."""
+
+import json
+import logging
+import os
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from core.settings import Settings
+from core.store import artifacts, events
+from core.store import queue as run_queue
+from core.store.database import Database, now
+from core.store.outages import is_outage, patiently
+from core.store.policy import Device
+from core.store.queue import Claim, Ending, LeaseLost
+from core.store.tables import StopReason
+
+log = logging.getLogger(__name__)
+HEARTBEAT_SECONDS = 0.5
+MAX_LOG_LINES = 100_000
+MAX_LINE_CHARACTERS = 4000
+# By default glibc returns each large tensor's pages to the system, and faults them in again at
+# the next step. That is 40% of a small model's time on a CPU.
+KEEP_FREED_MEMORY = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in (
+        "mmap_max=0",
+        "trim_threshold=4000000000",
+        "tcache_count=0",
+        "mxfast=0",
+        "hugetlb=1",
+    )
+)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        database: Database,
+        settings: Settings,
+        claim: Claim,
+        device: Device,
+        scratch: Path,
+        draining: threading.Event,
+    ) -> None:
+        self._database, self._settings, self._claim, self._device = (
+            database,
+            settings,
+            claim,
+            device,
+        )
+        self._scratch, self._draining = scratch, draining
+        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._unstored_lines: list[str] = []
+        self._stop_reason: StopReason | None = None
+        self._stop_asked_at: float | None = None
+        self._activity: object = None
+        self._active_at = self._renewed_at = time.monotonic()
+
+    def run(self) -> None:
+        lease, seconds = self._claim.lease, self._settings.outage_seconds
+        try:
+            ending = self._run_process()
+            patiently(self._heartbeat, seconds)
+            if ending.outcome == "lost" and self._stop_reason:
+                ending = Ending(self._stop_reason)
+            patiently(lambda: run_queue.finish(self._database, lease, ending), seconds)
+            log.info("Run %s, attempt %d: %s", *lease, ending.outcome, extra={"run": lease.run_id})
+        except LeaseLost:
+            log.warning(
+                "Run %s, attempt %d: its lease was lost", *lease, extra={"run": lease.run_id}
+            )
+            patiently(self._sweep_late_uploads, seconds)
+
+    def _run_process(self) -> Ending:
+        orders = {
+            "lease": self._claim.lease,
+            "scratch": str(self._scratch),
+            "settings": self._settings.model_dump(
+                mode="json", context="with secrets", exclude={"admin_token"}
+            ),
+        }
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "worker.job"],
+            env=self._environment(),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,  # Ctrl-C is for the worker, which then stops its jobs in order.
+        ) as process:
+            assert process.stdin and process.stdout
+            reader = threading.Thread(target=self._read_log, args=[process], daemon=True)
+            reader.start()
+            try:
+                with suppress(BrokenPipeError):
+                    os.write(process.stdin.fileno(), json.dumps(orders).encode() + b"\n")
+                forced = self._watch(process)
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)  # With any compiler that it started.
+                process.wait()
+                reader.join(timeout=5)
+                shutil.rmtree(self._scratch, ignore_errors=True)
+            reported = process.stdout.read()
+        return (
+            Ending(*json.loads(reported)) if reported else forced or _ending_by(process.returncode)
+        )
+
+    def _watch(self, process: subprocess.Popen[str]) -> Ending | None:
+        """Until the process ends, or has to be killed for the reason that this returns."""
+        settings = self._settings
+        while process.poll() is None:
+            try:
+                self._heartbeat()
+            except Exception as error:
+                if not is_outage(error):
+                    raise
+                self._active_at = time.monotonic()
+            clock = time.monotonic()
+            if self._draining.is_set():
+                self._stop_reason = self._stop_reason or "drained"
+            if self._stop_reason and self._stop_asked_at is None:
+                self._stop_asked_at = clock
+                process.terminate()
+            if self._stop_asked_at and clock - self._stop_asked_at > settings.stop_grace_seconds:
+                return Ending("lost", "killed", "The job did not stop when asked")
+            if clock - self._renewed_at > settings.outage_seconds:
+                return Ending(
+                    "lost",
+                    "unavailable",
+                    f"The database was away for {settings.outage_seconds:g} s",
+                )
+            if clock - self._active_at > settings.stall_seconds:
+                return Ending(
+                    "lost", "stalled", f"The job made no progress for {settings.stall_seconds:g} s"
+                )
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(HEARTBEAT_SECONDS)
+        return None
+
+    def _heartbeat(self) -> None:
+        self._unstored_lines += [self._lines.get() for _ in range(self._lines.qsize())]
+        with self._database.writing() as session:
+            run = run_queue.fenced(session, self._claim.lease)
+            run.lease_expires_at = now(session) + self._settings.lease_seconds
+            if self._unstored_lines:
+                events.append(session, run, "log", {"lines": self._unstored_lines})
+            if self._draining.is_set() and not run.stop_reason:
+                run.stop_reason = "drained"
+        self._unstored_lines, self._renewed_at = [], time.monotonic()
+        self._stop_reason = run.stop_reason
+        if (activity := (run.progress, run.summary, run.committed_event)) != self._activity:
+            self._activity, self._active_at = activity, self._renewed_at
+
+    def _read_log(self, process: subprocess.Popen[str]) -> None:
+        assert process.stderr
+        secrets = [
+            writer.api_key.get_secret_value()
+            for writer in self._settings.writers.values()
+            if writer.api_key
+        ]
+        for count, line in enumerate(process.stderr):
+            for secret in secrets:
+                line = line.replace(secret, "***")
+            if count < MAX_LOG_LINES:
+                self._lines.put(line.rstrip()[:MAX_LINE_CHARACTERS])
+            elif count == MAX_LOG_LINES:
+                self._lines.put(f"The log is cut after {MAX_LOG_LINES:,} lines.")
+
+    def _sweep_late_uploads(self) -> None:
+        with self._database.writing() as session:
+            artifacts.schedule_sweep(session, [artifacts.attempt_prefix(*self._claim.lease)])
+
+    def _environment(self) -> dict[str, str]:
+        defaults = {
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+            "TQDM_DISABLE": "1",
+            "TRANSFORMERS_VERBOSITY": "error",
+            "PYTHONUNBUFFERED": "1",
+            "GLIBC_TUNABLES": KEEP_FREED_MEMORY,
+        }
+        threads = str(4 if self._device.is_gpu else self._claim.slots)
+        device = {
+            "CUDA_VISIBLE_DEVICES": self._device.id if self._device.is_gpu else "",
+            **dict.fromkeys(
+                ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"),
+                threads,
+            ),
+        }
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith("KNOWLAB_")
+        }
+        return defaults | inherited | device
+
+
+def _ending_by(exit_status: int) -> Ending:
+    if exit_status == -signal.SIGKILL:
+        return Ending(
+            "lost",
+            "killed",
+            "The job was killed by SIGKILL, as happens when the host runs out of memory",
+        )
+    if exit_status < 0:
+        code = "terminated" if exit_status == -signal.SIGTERM else "crashed"
+        return Ending("lost", code, f"The job was ended by {signal.Signals(-exit_status).name}")
+    return Ending("failed", "crashed", f"The job exited with status {exit_status}; see its log")
