@@ -5,9 +5,12 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+import pyarrow.parquet
 
 Row = dict[str, Any]
+Item = TypeVar("Item")
 
 
 class Stopped(Exception):
@@ -37,7 +40,7 @@ class Reporter(Protocol):
     def progress(self, stage: str, done: int, total: int) -> None: ...
 
     def commit(self, *paths: str, drop: Sequence[str] = ()) -> None:
-        """Save these files, and the metrics so far, all or none. The job must not use them again.
+        """Save these files, and the metrics so far, all or none. The files leave `folder`.
 
         After an interruption, the job starts again with what its last commit left.
         """
@@ -67,9 +70,33 @@ def stage_json(reporter: Reporter, path: str, value: object) -> str:
 
 def stage_table(reporter: Reporter, name: str, rows: Iterable[Row], step: int = 0) -> str:
     """Reports read these tables, and join the parts of each in the order of their steps."""
-    return stage_json(
-        reporter, f"tables/{name}/step-{step}.json", [{"step": step} | row for row in rows]
-    )
+    return stage_json(reporter, _table_path(name, step), [{"step": step} | row for row in rows])
+
+
+def stage_examples(reporter: Reporter, rows: Sequence[Row], step: int = 0) -> str:
+    """The prompts behind a step's numbers. All rows have the same keys."""
+    path = f"examples/step-{step}.parquet"
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), staged(reporter, path))
+    return path
+
+
+def has_table(files: Files, name: str, step: int) -> bool:
+    return bool(files.paths(_table_path(name, step)))
+
+
+def _table_path(name: str, step: int) -> str:
+    return f"tables/{name}/step-{step}.json"
+
+
+def tracked(reporter: Reporter, stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    """The items, with the progress reported, and a chance to stop, before each."""
+    reporter.progress(stage, 0, total)
+    stop_if_asked(reporter)
+    for done, item in enumerate(items, start=1):
+        yield item
+        reporter.progress(stage, done, total)
+        if done < total:
+            stop_if_asked(reporter)
 
 
 def read_json(files: Files, path: str) -> Any:

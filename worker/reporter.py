@@ -76,7 +76,12 @@ class StoreReporter:
 
     def commit(self, *paths: str, drop: Sequence[str] = ()) -> None:
         self._writes.join()  # One upload at a time bounds the scratch space.
-        self._enqueue(partial(self._write_commit, paths, drop))
+        # Moved aside, so that the job may write the same paths again at once.
+        files = {
+            path: (self.folder / path).rename(self.scratch / f"upload-{index}")
+            for index, path in enumerate(paths)
+        }
+        self._enqueue(partial(self._write_commit, files, drop))
 
     def adopt(self, path: str) -> None:
         def share() -> None:
@@ -136,12 +141,11 @@ class StoreReporter:
     def _write_metrics(self, series: Series) -> None:
         self.write(partial(self._record, series))
 
-    def _write_commit(self, paths: Sequence[str], drop: Sequence[str], series: Series) -> None:
+    def _write_commit(self, files: dict[str, Path], drop: Sequence[str], series: Series) -> None:
         self._commit_count += 1
         prefix = f"{artifacts.attempt_prefix(*self.lease)}{self._commit_count}/"
         uploads = []
-        for path in paths:
-            file = self.folder / path
+        for path, file in files.items():
             uploads.append(Upload(path, prefix + path, file.stat().st_size, file_hash(file)))
             self.retry(partial(self._objects.put, prefix + path, file))
             file.unlink()

@@ -45,7 +45,7 @@ class Marks:
     scores: dict[Source, Scores]
 
 
-class Test:
+class Quiz:
     """Questions that are ready to put to a model."""
 
     def __init__(self, questions: Questions, vocabulary: Vocabulary, device: torch.device) -> None:
@@ -70,8 +70,8 @@ class Exam:
         self.trained_samples = examiner.trained_samples()
         self.unknown_sample = examiner.unknown_sample()
         trained = np.unique(np.concatenate(list(self.trained_samples.values())))
-        self._tests = [
-            Test(questions, examiner.world.vocabulary, device)
+        self._quizzes = [
+            Quiz(questions, examiner.world.vocabulary, device)
             for questions in (
                 examiner.parametric(trained),
                 examiner.in_context(self.unknown_sample),
@@ -80,7 +80,7 @@ class Exam:
         ]
 
     def mark(self, model: PreTrainedModel) -> list[Marks]:
-        return [test(model) for test in self._tests]
+        return [quiz(model) for quiz in self._quizzes]
 
     def metrics(self, all_marks: list[Marks], *, intervals: bool = False) -> dict[str, float]:
         metrics = {}
@@ -91,16 +91,16 @@ class Exam:
                 metrics[f"{name}/ci_low"], metrics[f"{name}/ci_high"] = mean_interval(by_entity)
         return metrics
 
+    def samples_of(self, marks: Marks) -> dict[str, Ids]:
+        is_unknown = marks.questions.scenario == "in_context"
+        return {"": self.unknown_sample} if is_unknown else self.trained_samples
+
     def _slices(self, all_marks: list[Marks]) -> Iterator[tuple[str, NDArray[Any]]]:
         for marks in all_marks:
             questions = marks.questions
-            is_unknown = questions.scenario == "in_context"
-            samples: dict[str, Ids] = (
-                {"": self.unknown_sample} if is_unknown else self.trained_samples
-            )
             for source, scores in marks.scores.items():
                 name = METRICS[questions.scenario, source]
-                for suffix, sample in samples.items():
+                for suffix, sample in self.samples_of(marks).items():
                     matches = scores.is_match[np.isin(questions.entities, sample)]
                     if len(matches):
                         yield name + suffix, matches.mean(axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 from core.biographies.pieces import ANSWER, CUE, Ids
 from core.biographies.world import CONTEXT_PARAGRAPH, PROBE_PARAGRAPH, World, permutations
 from core.randomness import stream
-from core.specs.train import ATTRIBUTES, Attribute, Scenarios
+from core.specs.train import ATTRIBUTES, Attribute, SampleSize, Scenarios
 
 Scenario = Literal["parametric", "in_context", "conflict"]
 Source = Literal["memory", "context"]
@@ -44,13 +44,13 @@ class Examiner:
         """The evaluated trained entities, by the suffix of their metrics."""
         trained, tenth = self.world.trained, len(self.world.trained) // 10
         groups = {"": trained, "/top10": trained[:tenth], "/bottom10": trained[-tenth:]}
-        return {name: self._sample(group, f"trained{name}") for name, group in groups.items()}
+        return {
+            name: self.sample(group, f"trained{name}", self.scenarios.k)
+            for name, group in groups.items()
+        }
 
     def unknown_sample(self) -> Ids:
-        return self._sample(self.world.unknown, "unknown")
-
-    def eligible(self, entities: Ids) -> Ids:
-        return entities[~np.isin(entities, self._left_out)]
+        return self.sample(self.world.unknown, "unknown", self.scenarios.k)
 
     def parametric(self, entities: Ids) -> Questions:
         probes = self.world.sentences(entities, PROBE_PARAGRAPH)
@@ -82,9 +82,10 @@ class Examiner:
         answers: dict[Source, Ids] = {"memory": true[..., ANSWER], "context": told[..., ANSWER]}
         return Questions("conflict", entities, attributes, _flat(contexts), true[..., CUE], answers)
 
-    def _sample(self, group: Ids, purpose: str) -> Ids:
-        shuffled = self.eligible(stream(self._seed, purpose).permutation(group))
-        return shuffled if self.scenarios.k == "all" else shuffled[: self.scenarios.k]
+    def sample(self, group: Ids, purpose: str, size: SampleSize) -> Ids:
+        shuffled = stream(self._seed, purpose).permutation(group)
+        eligible: Ids = shuffled[~np.isin(shuffled, self._left_out)]
+        return eligible if size == "all" else eligible[:size]
 
 
 def _flat(pieces: Ids) -> Ids:

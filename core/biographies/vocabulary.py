@@ -50,8 +50,11 @@ class Vocabulary:
         pieces = self.pieces
         name = sum(bound.reduce(self.lengths[pool]) for pool in pieces.names)
         template = bound.reduce(self.lengths[pieces.templates], axis=1)
-        value = bound.reduceat(self.count(pieces.values), pieces.value_offsets)
-        lengths: Ids = name + template + value + 1
+        lengths: Ids = name + template + self.value_lengths(bound) + 1
+        return lengths
+
+    def value_lengths(self, bound: np.ufunc) -> Ids:
+        lengths: Ids = bound.reduceat(self.count(self.pieces.values), self.pieces.value_offsets)
         return lengths
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+Tokens = list[int]
+
 
 def batches_by_length(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:
     """Indices of the sequences, longest first, so that running out of memory happens at once."""

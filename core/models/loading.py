@@ -1,6 +1,7 @@
 """Loading a model from a folder. No code of the model's runs, and nothing is unpickled unchecked."""
 
 import hashlib
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,14 +41,22 @@ class LanguageModel:
         # Some models have more logits than tokens. The tokenizer passes over such ids.
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def chat(self, message: str) -> str:
-        """The text that gives the model a user's message and opens its own turn."""
+    def chat(self, *turns: str) -> str:
+        """The text of a user's and the model's turns, which ends by opening the model's next."""
         if not self.tokenizer.chat_template:
             raise JobFailed("no_chat_template", "This model has no chat template")
-        turn = [{"role": "user", "content": message}]
         return str(
-            self.tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
+            self.tokenizer.apply_chat_template(
+                messages_of(turns), tokenize=False, add_generation_prompt=True
+            )
         )
+
+
+def messages_of(turns: Sequence[str]) -> list[dict[str, str]]:
+    return [
+        {"role": ("user", "assistant")[index % 2], "content": text}
+        for index, text in enumerate(turns)
+    ]
 
 
 def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:

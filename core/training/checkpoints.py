@@ -1,6 +1,8 @@
 """Checkpoints: folders that transformers loads as they are, with a card that describes the world."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from core.biographies.vocabulary import vocabulary_of
 from core.errors import JobFailed
 from core.reporting import Files, Reporter, read_json
 from core.specs.base import Checkpoints
-from core.specs.train import Corpus
+from core.specs.train import Corpus, Scenarios
 
 CARD = "knowlab.json"
 TRAINING_STATE = "training_state.pt"
@@ -25,6 +27,7 @@ class Card(BaseModel):
     format: int = 1
     step: int
     corpus: Corpus
+    scenarios: Scenarios
     post_trained_entities: list[int] = []
 
 
@@ -56,6 +59,13 @@ def chosen_steps(files: Files, choice: Checkpoints | int | None) -> list[int]:
 
 def read_card(files: Files, step: int) -> Card:
     return Card.model_validate(read_json(files, f"{path_of(step)}/{CARD}"))
+
+
+@contextmanager
+def model_folder(files: Files, step: int) -> Iterator[Path]:
+    """A checkpoint without its optimizer state, which is twice the size of the weights."""
+    with files.open(path_of(step), without="*.pt*") as folder:
+        yield folder
 
 
 def read_training_state(folder: Path) -> dict[str, Any]:

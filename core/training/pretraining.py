@@ -104,7 +104,7 @@ class _Pretraining:
         torch.save(
             state, staged(self._reporter, f"{checkpoints.path_of(self.step)}/{TRAINING_STATE}")
         )
-        card = Card(step=self.step, corpus=self._spec.corpus)
+        card = Card(step=self.step, corpus=self._spec.corpus, scenarios=self._spec.evaluation)
         keeps_state = kept == "all" or (isinstance(kept, list) and self.last_saved in kept)
         self._reporter.commit(
             *checkpoints.stage(self._reporter, self._learner.model, card),

@@ -1,0 +1,66 @@
+"""Where the cue's last token looks in the in-context test: at the name, or at the value (Figure 15)."""
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel
+
+from core.arbitration.scenarios import tokenized
+from core.biographies.pieces import NAME, SENTENCE_PIECES, VALUE
+from core.biographies.questions import Questions
+from core.biographies.vocabulary import Vocabulary
+from core.models.trees import Tree, forests
+from core.reporting import Row
+
+TARGETS = ("name in the cue", "value in the context")
+
+
+@torch.no_grad()
+def attention_table(
+    model: PreTrainedModel, questions: Questions, vocabulary: Vocabulary
+) -> list[Row]:
+    """By layer, the mass summed over a target's tokens and the heads, as a mean over questions."""
+    prompts = [
+        [question.prompt for question in group] for group in tokenized(questions, vocabulary)
+    ]
+    trees = [Tree(group, kept=list(map(len, group))) for group in prompts]
+    spans = target_spans(questions, vocabulary)
+    total = np.zeros((len(TARGETS), model.config.num_hidden_layers))
+    model.set_attn_implementation("eager")  # Fused kernels never form the weights.
+    for forest in forests(trees, model.device):
+        layers = forest.run(model, output_attentions=True).attentions
+        for row, entity in enumerate(forest.indices):
+            nodes = trees[entity].nodes
+            last = [path[-1] for path in nodes]
+            mass = (
+                torch.stack([layer[row, :, last].sum(0) for layer in layers]).cpu().numpy()
+            )  # [layer, cue, node]
+            for cue, path in enumerate(nodes):
+                total += [
+                    mass[:, cue, path[start:stop]].sum(1) for start, stop in spans[entity, cue]
+                ]
+    model.set_attn_implementation("sdpa")
+    means = total / (len(questions.entities) * len(questions.attributes))
+    return [
+        {"layer": layer, "target": target, "mass": mass}
+        for target, by_layer in zip(TARGETS, means.tolist(), strict=True)
+        for layer, mass in enumerate(by_layer, start=1)
+    ]
+
+
+def target_spans(questions: Questions, vocabulary: Vocabulary) -> np.ndarray:
+    """Each target's first token and the one after its last: [entity, attribute, target, 2]."""
+    sentences = questions.contexts.reshape(len(questions.entities), -1, SENTENCE_PIECES)
+    # A value of a distractor may be the same, so the sentence must have the name too.
+    has_name = (sentences[:, None, :, NAME] == questions.cues[:, :, None, NAME]).all(-1)
+    has_value = (sentences[:, None, :, VALUE] == questions.answers["context"][:, :, None, :-1]).all(
+        -1
+    )
+    first_piece = (has_name & has_value).argmax(-1) * SENTENCE_PIECES  # [entity, attribute]
+    offsets = np.pad(np.cumsum(vocabulary.lengths[questions.contexts], axis=1), ((0, 0), (1, 0)))
+    value = [
+        np.take_along_axis(offsets, first_piece + edge, axis=1)
+        for edge in (VALUE.start, VALUE.stop)
+    ]
+    name_start = np.broadcast_to(offsets[:, -1:], first_piece.shape)
+    name = [name_start, name_start + vocabulary.lengths[questions.cues[..., NAME]].sum(-1)]
+    return np.stack([np.stack(name, -1), np.stack(value, -1)], axis=2)
