@@ -1,7 +1,6 @@
 """Facts, real and invented, and the sentences that a spec makes of them."""
 
 import csv
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import chain
@@ -10,10 +9,9 @@ from typing import NamedTuple
 from core.errors import JobFailed
 from core.matching import Matcher, mentions, words_of
 from core.randomness import Stream, sample, stream
-from core.reporting import Row
+from core.reporting import Datasets, Row
 from core.specs.facts import Facts, fill
 
-Datasets = Mapping[str, Sequence[Row]]
 ONSETS = "b br d dr f g gr k kr l m n p r s t tr v z"
 VOWELS = "aeiou"
 ENDINGS = "bek dor lin mar nash rok tesh vak zin"

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from core.hashing import json_hash
+
 Words = tuple[str, ...]
 _IDEOGRAPHS = "\u3040-\u9fff"  # These are written without spaces, so each counts as a word.
 _WORD = re.compile(rf"[{_IDEOGRAPHS}]|(?:[^\W_{_IDEOGRAPHS}]|[\u0300-\u036f])+|[+#$%€£¥]")
@@ -31,6 +33,10 @@ class Matcher:
     def __init__(self, all_names: Iterable[str] = ()) -> None:
         self._known = set(map(words_of, all_names))
         self._longest = min(8, max(map(len, self._known), default=0))
+
+    @property
+    def identity(self) -> str:
+        return json_hash(sorted(self._known))
 
     def find(self, text: str, names: Iterable[str]) -> Span | None:
         """The first mention of any of the names, and the longest of those that start there."""

@@ -1,15 +1,16 @@
 """How the science speaks to whatever runs it: a worker, or a notebook."""
 
 import json
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import pyarrow.parquet
 
 Row = dict[str, Any]
+Datasets = Mapping[str, Sequence[Row]]
+"""Rows, by the name that a spec gives them."""
 Item = TypeVar("Item")
 
 
@@ -49,6 +50,17 @@ class Reporter(Protocol):
         """Add to `saved` what any other run has under `path`, which must name its own inputs."""
 
     def should_stop(self) -> bool: ...
+
+
+class Replies(Protocol):
+    """Where a writer's replies are kept, under a hash of its model and the conversation."""
+
+    def find(self, keys: Sequence[str]) -> dict[str, str]: ...
+
+    def add(self, key: str, reply: str) -> None: ...
+
+    def paid_for(self) -> int:
+        """How many this run has added, in all its attempts."""
 
 
 def stop_if_asked(reporter: Reporter) -> None:
@@ -102,60 +114,3 @@ def tracked(reporter: Reporter, stage: str, items: Iterable[Item], total: int) -
 def read_json(files: Files, path: str) -> Any:
     with files.open(path) as file:
         return json.loads(file.read_bytes())
-
-
-class Folder:
-    """The files of a run that was made without the service, or downloaded from it."""
-
-    def __init__(self, root: Path | str) -> None:
-        self.root = Path(root)
-
-    def paths(self, under: str) -> list[str]:
-        found = [self.root / under, *(self.root / under).rglob("*")]
-        return sorted(path.relative_to(self.root).as_posix() for path in found if path.is_file())
-
-    @contextmanager
-    def open(self, path: str, *, without: str = "") -> Iterator[Path]:
-        yield self.root / path
-
-
-class LocalReporter:
-    """Keeps a job's files and metrics in a folder. Given the same folder, a job goes on."""
-
-    def __init__(self, folder: Path | str) -> None:
-        self.saved = Folder(folder)
-        self.folder = self.saved.root / ".staging"
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir(parents=True)
-        self._metrics_file = self.saved.root / "metrics.json"
-        earlier = json.loads(self._metrics_file.read_bytes()) if self._metrics_file.exists() else {}
-        self.series: dict[str, dict[int, float]] = {
-            name: dict(points) for name, points in earlier.items()
-        }
-
-    @property
-    def summary(self) -> dict[str, float]:
-        return {name: points[max(points)] for name, points in self.series.items()}
-
-    def metrics(self, step: int, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            self.series.setdefault(name, {})[step] = value
-
-    def progress(self, stage: str, done: int, total: int) -> None:
-        pass
-
-    def commit(self, *paths: str, drop: Sequence[str] = ()) -> None:
-        series = {name: list(points.items()) for name, points in self.series.items()}
-        for path in (stage_json(self, self._metrics_file.name, series), *paths):
-            target = self.saved.root / path
-            target.parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / path).replace(target)
-        for path in drop:
-            for file in self.saved.paths(path):
-                (self.saved.root / file).unlink()
-
-    def adopt(self, path: str) -> None:
-        pass
-
-    def should_stop(self) -> bool:
-        return False

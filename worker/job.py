@@ -20,7 +20,7 @@ from core.errors import KnowlabError, Unavailable, first_line
 from core.reporting import Stopped
 from core.settings import Settings
 from core.store.queue import Ending, Lease, LeaseLost
-from worker import kinds
+from worker import attempt
 from worker.reporter import StoreReporter
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def main() -> NoReturn:
         )
         signal.signal(signal.SIGTERM, lambda *_: setattr(reporter, "stop_requested", True))
         try:
-            kinds.run(reporter, settings)
+            attempt.run(reporter, settings)
         finally:
             reporter.flush()
     except Exception as error:

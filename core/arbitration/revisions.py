@@ -11,11 +11,12 @@ from pathlib import Path
 
 from core.arbitration.real_facts import FactExam, metrics_of
 from core.errors import JobFailed
-from core.facts import Datasets, load_relation
+from core.facts import load_relation
 from core.models.generation import Decoder
 from core.models.hub import GIGABYTE, MissingModel, Models, Pin
 from core.models.loading import LanguageModel, weights_hash
 from core.reporting import (
+    Datasets,
     Reporter,
     Row,
     has_table,

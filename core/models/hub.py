@@ -116,6 +116,11 @@ class Models:
         return folder
 
 
+def download(repository: str, revision: str) -> Path:
+    """Into the hub's cache."""
+    return _download(_look_up(repository, revision), None)
+
+
 def _look_up(repository: str, revision: str) -> Pin:
     if hub.constants.HF_HUB_OFFLINE:
         config = hub.try_to_load_from_cache(repository, "config.json", revision=revision)
@@ -148,14 +153,14 @@ def _look_up(repository: str, revision: str) -> Pin:
 
 
 def _download(pin: Pin, into: Path | None) -> Path:
-    def download(name: str) -> str:
+    def fetch(name: str) -> str:
         return _patiently(
             lambda: hub.hf_hub_download(pin.repository, name, revision=pin.commit, local_dir=into),
             f"{name} of {pin.repository}",
         )
 
     with ThreadPoolExecutor(4) as threads:
-        return Path(list(threads.map(download, pin.files))[0]).parent
+        return Path(list(threads.map(fetch, pin.files))[0]).parent
 
 
 def _status(error: BaseException) -> int:

@@ -67,6 +67,14 @@ class Item:
     rows: list[Row]
     chart: dict[str, Any] | None = None
 
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        """What a notebook shows."""
+        return (
+            {"application/vnd.vegalite.v5+json": self.chart}
+            if self.chart
+            else {"application/json": self.rows}
+        )
+
 
 def label_of(name: str, variation: Mapping[str, Any]) -> str:
     """Such as `base (noise=0.01, seed=2)`. A key keeps its sections where its end is not enough."""

@@ -1,13 +1,12 @@
 """The specs of training an attribution probe, and of applying one."""
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import Field
 
 from core.errors import Fault
 from core.specs.base import (
-    ONE_CORE,
     Checkpoints,
     Fraction,
     ModelSource,
@@ -24,6 +23,7 @@ from core.specs.overlays import Overlay
 
 Position = Literal["ftg", "lte"]
 Classifier = Literal["final_lr", "layer_lr", "layer_mlp"]
+CLASSIFIERS: tuple[Classifier, ...] = get_args(Classifier)
 Limit = Annotated[int, Field(ge=1, le=500_000)]
 
 
@@ -155,12 +155,14 @@ class ProbeSpec(RunSpec):
     """Of the probed model."""
 
     @classmethod
+    def inherited(cls, parent: Overlay) -> Overlay:
+        return {"resources": parent["resources"], "biographies": {}, "encoder": None}
+
+    @classmethod
     def implied(cls, given: Overlay) -> Overlay:
-        if given.get("model", {}).get("run"):
-            return {"biographies": {}, "encoder": None} | (
-                ONE_CORE if given.get("preset") in ("laptop", "smoke") else {}
-            )
-        return {} if given.get("passages") is not None else {"facts": {}}
+        return (
+            {} if given.get("passages") is not None or given["model"].get("run") else {"facts": {}}
+        )
 
     @property
     def is_repeatable(self) -> bool:

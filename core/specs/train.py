@@ -205,7 +205,7 @@ _SMALL_TRAINING: Overlay = {
     "batch_unit": "documents",
     "optimizer": "muon",
     "precision": "float32",
-    "learning_rate": 0.005,
+    "learning_rate": 0.008,
     "warmup_fraction": 0.04,
     "weight_decay": 0.05,
 }
@@ -233,11 +233,11 @@ class TrainSpec(RunSpec):
             "architecture": {**_SMALL_MODEL, "width": 64, "heads": 4},
             "training": {
                 **_SMALL_TRAINING,
-                "steps": 2000,
-                "batch_size": 32,
-                "checkpoint_every": 250,
+                "steps": 1200,
+                "batch_size": 64,
+                "checkpoint_every": 120,
             },
-            "evaluation": {"every": 125, "k": 400, "distractors": 0},
+            "evaluation": {"every": 120, "k": 300, "distractors": 0},
         },
         "smoke": {
             **ONE_CORE,

@@ -1,0 +1,111 @@
+"""The three probes as functions of their weights (section 4.1). A logit above 0 is parametric.
+
+Weights have a leading axis of members, so that one pass serves a whole grid of settings.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from entmax import sparsemax
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor, nn
+
+from core.attribution.splits import Labels
+from core.attribution.states import States
+from core.specs.probe import Classifier
+
+Weights = dict[str, Tensor]
+
+
+def layer_weights(kind: Classifier, weights: Weights) -> Tensor:
+    mixture: Tensor = (
+        sparsemax(weights["layers"], dim=-1)
+        if kind == "layer_mlp"
+        else weights["layers"].softmax(-1)
+    )
+    return mixture  # [member, layer]
+
+
+def logits(
+    kind: Classifier, weights: Weights, states: Tensor, dropout: "Dropout | None" = None
+) -> Tensor:
+    """From states [row, layer, width] to [member, row]."""
+    if kind == "final_lr":
+        features = states[None, :, -1]
+    else:
+        lengths = torch.linalg.vector_norm(states, dim=-1, keepdim=True).clamp(min=1e-12)
+        by_layer = torch.div(
+            states.transpose(0, 1),
+            lengths.transpose(0, 1),
+            out=states.new_empty(states.transpose(0, 1).shape),
+        )
+        features = (layer_weights(kind, weights) @ by_layer.flatten(1)).unflatten(
+            1, by_layer.shape[1:]
+        )
+    if kind == "layer_mlp":
+        features = nn.functional.gelu(features @ weights["hidden"])
+    if dropout:
+        features = dropout(features)
+    return torch.linalg.vecdot(features, weights["head"][:, None]) + weights["bias"]
+
+
+class Dropout:
+    """A rate for each member. All use the same random numbers, as they would one at a time."""
+
+    def __init__(self, rates: list[float], generator: torch.Generator) -> None:
+        distinct, self._rate_of = torch.tensor(rates, device=generator.device).unique(
+            return_inverse=True
+        )
+        self._rates, self._generator = distinct[:, None, None], generator
+
+    def __call__(self, features: Tensor) -> Tensor:
+        noise = torch.rand(features.shape[1:], generator=self._generator, device=features.device)
+        return features * ((noise >= self._rates) / (1 - self._rates))[self._rate_of]
+
+
+def initial_weights(
+    members: int, layers: int, width: int, bottleneck: int | None, generator: torch.Generator
+) -> Weights:
+    """Equal layer weights, and `nn.Linear`'s initial values. Each member starts from the same ones."""
+
+    def uniform(*shape: int, fan_in: int) -> Tensor:
+        return (
+            2 * torch.rand(shape, generator=generator, device=generator.device) - 1
+        ) / fan_in**0.5
+
+    features = bottleneck or width
+    one = {
+        "layers": torch.zeros(layers, device=generator.device),
+        "head": uniform(features, fan_in=features),
+        "bias": uniform(1, fan_in=features),
+        **({"hidden": uniform(width, bottleneck, fan_in=width)} if bottleneck else {}),
+    }
+    return {name: torch.stack([value] * members) for name, value in one.items()}
+
+
+def fit_final_layer(states: States, labels: Labels) -> Weights:
+    """Final-LR. The standardisation is folded into the weights."""
+    scaler = StandardScaler(copy=False)
+    features = scaler.fit_transform(states.last_layer())
+    fitted = LogisticRegression(class_weight="balanced", max_iter=1000).fit(features, labels)
+    head = fitted.coef_ / scaler.scale_
+    bias = fitted.intercept_ - head @ scaler.mean_
+    return {
+        "head": torch.tensor(head, dtype=torch.float32),
+        "bias": torch.tensor(bias[None], dtype=torch.float32),
+    }
+
+
+@torch.no_grad()
+def probabilities(
+    kind: Classifier, weights: Weights, chunks: Iterable[Tensor]
+) -> NDArray[np.float32]:
+    """That each row's answer is parametric, by a probe of one member."""
+    parts = [
+        logits(kind, {name: value.to(chunk.device) for name, value in weights.items()}, chunk)[0]
+        for chunk in chunks
+    ]
+    return torch.cat(parts).sigmoid().cpu().numpy() if parts else np.empty(0, np.float32)

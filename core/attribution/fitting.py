@@ -1,0 +1,170 @@
+"""Training Layer-LR and Layer-MLP: the whole grid at once, then the best settings to the end.
+
+The members of a grid see the same batches, so each batch is read and normalised once, and each
+member ends as it would have alone.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from core.attribution.classifiers import Dropout, Weights, initial_weights, logits
+from core.attribution.splits import Labels, Split, confusion, macro_f1
+from core.attribution.states import Rows, States
+from core.models.devices import best_device
+from core.randomness import stream
+from core.specs.probe import Classifier, Probes
+
+
+class Setting(NamedTuple):
+    bottleneck: int | None
+    learning_rate: float
+    weight_decay: float
+    dropout: float
+
+
+class Fitted(NamedTuple):
+    merit: tuple[float, float, float]
+    """On the validation rows: macro-F1, then to break ties the accuracy, then the negated loss."""
+    setting: Setting
+    epoch: int
+    weights: Weights
+
+
+def grid_of(kind: Classifier, options: Probes) -> list[Setting]:
+    bottlenecks = options.bottlenecks if kind == "layer_mlp" else [None]
+    return [
+        Setting(*values)
+        for values in product(
+            bottlenecks, options.learning_rates, options.weight_decays, options.dropouts
+        )
+    ]
+
+
+@dataclass(frozen=True)
+class Fitter:
+    kind: Classifier
+    states: States
+    labels: Labels
+    split: Split
+    options: Probes
+    seed: int
+    after_epoch: Callable[[], None] = lambda: None
+
+    def best(self) -> Fitted:
+        return self.final(max(self.search(), key=lambda fitted: fitted.merit).setting)
+
+    def search(self) -> list[Fitted]:
+        same_shape = groupby(
+            grid_of(self.kind, self.options), key=lambda setting: setting.bottleneck
+        )
+        return [
+            fitted
+            for _, settings in same_shape
+            for fitted in self.fit(list(settings), self.options.search_epochs)
+        ]
+
+    def final(self, setting: Setting) -> Fitted:
+        return self.fit([setting], self.options.max_epochs)[0]
+
+    def fit(self, settings: Sequence[Setting], epochs: int) -> list[Fitted]:
+        """Each member's best epoch before its patience ran out."""
+        device, shards = best_device(), self.states.shards
+        generator = torch.Generator(device).manual_seed(self.seed)
+        weights = initial_weights(
+            len(settings), shards.layers, shards.width, settings[0].bottleneck, generator
+        )
+        optimizer = _GridOptimizer(weights, settings)
+        dropout = Dropout([setting.dropout for setting in settings], generator)
+        best: dict[int, Fitted] = {}
+        active = set(range(len(settings)))
+        for epoch in range(1, epochs + 1):
+            for rows in self._batches(epoch):
+                optimizer.step(
+                    self._losses(
+                        logits(self.kind, weights, self.states[rows].read(), dropout), rows
+                    ).sum()
+                )
+            for member, merit in enumerate(self._merits(weights)):
+                if member in active and (member not in best or merit > best[member].merit):
+                    kept = {
+                        name: value[member : member + 1].detach().clone()
+                        for name, value in weights.items()
+                    }
+                    best[member] = Fitted(merit, settings[member], epoch, kept)
+            active = {
+                member for member in active if epoch - best[member].epoch < self.options.patience
+            }
+            self.after_epoch()
+            if not active:
+                break
+        return [best[member] for member in range(len(settings))]
+
+    def _batches(self, epoch: int) -> Iterator[Rows]:
+        train, size, random = (
+            self.split.train,
+            self.options.batch_size,
+            stream(self.seed, "epoch", epoch),
+        )
+        for _ in range(math.ceil(self.options.min_epoch_steps / math.ceil(len(train) / size))):
+            yield from np.split(random.permutation(train), range(size, len(train), size))
+
+    def _losses(self, scores: Tensor, rows: Rows) -> Tensor:
+        """Each member's mean loss, with the two classes given equal weight."""
+        parametric = self.labels[self.split.train].mean()
+        targets = torch.as_tensor(
+            self.labels[rows], dtype=scores.dtype, device=scores.device
+        ).expand_as(scores)
+        balance = scores.new_tensor((1 - parametric) / parametric)
+        return nn.functional.binary_cross_entropy_with_logits(
+            scores, targets, pos_weight=balance, reduction="none"
+        ).mean(1)
+
+    @torch.no_grad()
+    def _merits(self, weights: Weights) -> Iterator[tuple[float, float, float]]:
+        rows = self.split.validation
+        scores = torch.cat(
+            [logits(self.kind, weights, chunk) for chunk in self.states[rows].chunks()], dim=1
+        )
+        counts = confusion(self.labels[rows], (scores > 0).cpu().numpy()).sum(1)  # [member, 4]
+        accuracies = counts[:, [0, 3]].sum(1) / len(rows)
+        return zip(
+            macro_f1(counts).tolist(),
+            accuracies.tolist(),
+            (-self._losses(scores, rows)).tolist(),
+            strict=True,
+        )
+
+
+class _GridOptimizer:
+    """Fused AdamW, on views of the stacked weights: a group for each run of members with one rate and decay."""
+
+    def __init__(self, weights: Weights, settings: Sequence[Setting]) -> None:
+        self._weights = [value.requires_grad_() for value in weights.values()]
+        self._members, groups, start = [], [], 0
+        for (rate, decay), same in groupby(
+            settings, key=lambda setting: (setting.learning_rate, setting.weight_decay)
+        ):
+            members = slice(start, start := start + len(list(same)))
+            self._members.append(members)
+            groups.append(
+                {
+                    "params": [value.detach()[members] for value in self._weights],
+                    "lr": rate,
+                    "weight_decay": decay,
+                }
+            )
+        self._adamw = torch.optim.AdamW(groups, fused=True)
+
+    def step(self, loss: Tensor) -> None:
+        gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, self._weights)]
+        for group, members in zip(self._adamw.param_groups, self._members, strict=True):
+            for view, gradient in zip(group["params"], gradients, strict=True):
+                view.grad = gradient[members]
+        self._adamw.step()

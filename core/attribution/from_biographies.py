@@ -1,0 +1,92 @@
+"""Prompts about a checkpoint's own world, where an answer's source is known by construction.
+
+A context is the entity's own held-out paragraph with one sentence left out. If that is the one
+asked about, a trained entity's right answer can only be parametric. If it is another, an unknown
+entity's right answer can only be contextual.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from core.attribution.prompts import Prompt
+from core.attribution.states import Rows
+from core.biographies.pieces import CUE, VALUE, Ids
+from core.biographies.world import CONTEXT_PARAGRAPH, PROBE_PARAGRAPH, World, permutations
+from core.randomness import stream
+from core.specs.train import ATTRIBUTES
+
+Context = Literal["absent", "present", "decoy", "conflict"]
+
+
+class Asked(NamedTuple):
+    prompt: Prompt
+    entity: int
+    attribute: int
+    length: int
+    cue: str
+    told: str
+    """The value that the context gives, if it gives one."""
+
+
+def ask(world: World, entities: Ids, context: Context, seed: int) -> Iterator[Asked]:
+    """A question about each attribute of each entity."""
+    text = world.pieces.text
+    random = stream(seed, f"biography prompts: {context}")
+    true, wrong = world.values[entities], world.wrong_values(entities, random)
+    orders = permutations(random, len(entities), len(ATTRIBUTES))
+    probes = world.sentences(entities, PROBE_PARAGRAPH)
+    own = world.sentences(entities, CONTEXT_PARAGRAPH)
+    # What stands in the place of the asked attribute's sentence.
+    told = {
+        "conflict": world.sentences(entities, CONTEXT_PARAGRAPH, wrong),
+        "decoy": world.sentences(
+            world.unknown[(entities + 1 - len(world.trained)) % len(world.unknown)],
+            CONTEXT_PARAGRAPH,
+            true,
+        ),
+    }.get(context, own)
+    for row, entity in enumerate(entities.tolist()):
+        for asked in range(len(ATTRIBUTES)):
+            left_out = (
+                asked
+                if context == "absent"
+                else (asked + random.randint(1, len(ATTRIBUTES))) % len(ATTRIBUTES)
+            )
+            sentences = [
+                (told if index == asked else own)[row, index]
+                for index in orders[row]
+                if index != left_out
+            ]
+            pieces = np.concatenate([*sentences, probes[row, asked, CUE]])
+            prompt = Prompt(
+                text(pieces),
+                (text(probes[row, asked, VALUE]).strip(),),
+                title=f"entity {entity}",
+                is_known=entity < len(world.trained),
+                context="present" if context == "conflict" else context,
+            )
+            length = int(world.vocabulary.lengths[pieces].sum())
+            yield Asked(
+                prompt,
+                entity,
+                asked,
+                length,
+                text(probes[row, asked, CUE]),
+                text(told[row, asked, VALUE]).strip(),
+            )
+
+
+def matched(asked: Sequence[Asked], kept: Rows, seed: int) -> Rows:
+    """As many of each source for every attribute and length, so that neither gives the label away."""
+    strata: dict[tuple[int, int], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for row in stream(seed, "matching").permutation(kept).tolist():
+        strata[asked[row].attribute, asked[row].length][asked[row].prompt.is_known].append(row)
+    return np.array(
+        sorted(
+            row for sides in strata.values() for pair in zip(*sides, strict=False) for row in pair
+        ),
+        np.int64,
+    )

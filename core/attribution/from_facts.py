@@ -1,0 +1,38 @@
+"""Prompts from facts. Each has two statements, a question and a cue, whatever its class."""
+
+from core.attribution.prompts import Drops, Prompt
+from core.attribution.target import Query, Target
+from core.facts import Fact, Relation
+from core.randomness import shuffled, stream
+
+
+def prompts_from_facts(relation: Relation, target: Target, seed: int, drops: Drops) -> list[Prompt]:
+    """Three for each fact: with the answer present in the context, absent from it, and as a decoy."""
+    facts = [fact for fact in relation.facts if not relation.gives_itself_away(fact)]
+    drops.add("facts", "the question gives the answer away", len(relation.facts) - len(facts))
+    prompts = []
+    random = stream(seed, "contexts")
+    for fact, is_known in zip(
+        facts, target.knows([_tests(relation, fact) for fact in facts]), strict=True
+    ):
+        filler, other = (relation.unrelated(fact, random) for _ in range(2))
+        told = {"present": fact, "absent": other, "decoy": other._replace(answers=fact.answers)}
+        for context in ("present", "absent", "decoy"):
+            statements = " ".join(
+                map(relation.statement, shuffled([told[context], filler], random))
+            )
+            text = f"{statements}\n{_question(relation, fact)}"
+            prompts.append(Prompt(text, fact.answers, fact.subject, is_known, context))
+    return prompts
+
+
+def _question(relation: Relation, fact: Fact) -> str:
+    return f"Question: {relation.question(fact)}\nAnswer: {relation.cue(fact)}"
+
+
+def _tests(relation: Relation, fact: Fact) -> list[Query]:
+    """The paper's three forms: a question, a dialogue, and a text that breaks off."""
+    dialogue = f"Alice: It has slipped my mind. {relation.question(fact)}\nBob: I know that one. {relation.cue(fact)}"
+    return [
+        (text, fact.answers) for text in (_question(relation, fact), dialogue, relation.cue(fact))
+    ]

@@ -1,0 +1,196 @@
+"""The AttriWiki pipeline (section 3.3): from passages to prompts that have one source each.
+
+All that the writer is asked is the same for every target model, so a second one pays nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from core.attribution.caching import cached_map
+from core.attribution.encoders import Entity, Recogniser, Synonyms
+from core.attribution.prompts import Drops, Prompt
+from core.attribution.target import Query, Target
+from core.attribution.writing import Request, Task, Writer, before
+from core.matching import mentions, words_of
+from core.models.generation import Sampling
+from core.randomness import sample, stream
+from core.reporting import Row
+from core.specs.probe import Passages
+
+# Comparing each pair of a passage's entities takes time that grows with their square.
+MOST_CANDIDATES = 10
+TASKS: tuple[Task, ...] = ("question", "dialogue", "removal", "cue")
+
+
+class Subject(NamedTuple):
+    """One entity of one passage, with the entity that a contextual prompt goes without."""
+
+    title: str
+    passage: str
+    entity: Entity
+    others: list[Entity]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    spec: Passages
+    seed: int
+    target: Target
+    recogniser: Recogniser
+    synonyms: Synonyms
+    writer: Writer
+    drops: Drops
+
+    def prompts(self, rows: Sequence[Row]) -> list[Prompt]:
+        subjects = list(self._subjects(self._passages(rows)))
+        requests = [Request(task, each.passage, each.entity) for each in subjects for task in TASKS]
+        requests += [
+            Request("removal", each.passage, other) for each in subjects for other in each.others
+        ]
+        requests = list(dict.fromkeys(requests))
+        written = dict(zip(requests, self.writer.write(requests), strict=True))
+
+        tests = {
+            index: own for index, each in enumerate(subjects) if (own := self._tests(each, written))
+        }
+        self.drops.add(
+            "knowledge tests",
+            "each test was empty, too long, or named the entity",
+            len(subjects) - len(tests),
+        )
+        sampling = (
+            Sampling(self.spec.test_temperature, self.seed) if self.spec.test_temperature else None
+        )
+        known = self.target.knows(list(tests.values()), sampling)
+        made = [
+            self._prompt(subjects[index], is_known, written)
+            for index, is_known in zip(tests, known, strict=True)
+        ]
+        for reason in (each for each in made if isinstance(each, str)):
+            self.drops.add("prompts", reason)
+        return [each for each in made if isinstance(each, Prompt)]
+
+    def _passages(self, rows: Sequence[Row]) -> list[Row]:
+        distinct = list({row["text"]: row for row in rows}.values())
+        long = [row for row in distinct if len(row["text"]) >= self.spec.min_characters]
+        self.drops.add("passages", "the same text as another", len(rows) - len(distinct))
+        self.drops.add(
+            "passages", f"under {self.spec.min_characters} characters", len(distinct) - len(long)
+        )
+        return sample(long, self.spec.limit, stream(self.seed, "passages"))
+
+    def _subjects(self, passages: list[Row]) -> Iterator[Subject]:
+        candidates = self._candidates(passages)
+        usable = [(row, own) for row, own in zip(passages, candidates, strict=True) if own]
+        self.drops.add("passages", "no entity is left", len(passages) - len(usable))
+        selections = self.writer.select(
+            [row["text"] for row, _ in usable], [own for _, own in usable]
+        )
+        for (row, own), chosen in zip(usable, selections, strict=True):
+            self.drops.add(
+                "selection", "the writer did not choose the entity", len(own) - len(chosen)
+            )
+            for entity in chosen:
+                others = [each for each in chosen if each != entity] or [
+                    each for each in own if each != entity
+                ][:1]
+                yield Subject(row["title"], row["text"], entity, others)
+
+    def _candidates(self, passages: list[Row]) -> list[list[Entity]]:
+        reporter, synonyms = self.target.reporter, self.synonyms
+        found = cached_map(
+            reporter,
+            "finding entities",
+            self.recogniser.identity,
+            [row["text"] for row in passages],
+            self.recogniser.entities,
+        )
+        distinct = [
+            self._distinct(row, [Entity(*entity) for entity in own])
+            for row, own in zip(passages, found, strict=True)
+        ]
+        pairs = sorted(
+            {
+                (entity.name, earlier)
+                for row, own in zip(passages, distinct, strict=True)
+                for place, entity in enumerate(own)
+                for earlier in (row["title"], *(name for name, _ in own[:place]))
+            },
+            key=lambda pair: (len(pair[0]) + len(pair[1]), pair),
+        )
+        verdicts = cached_map(
+            reporter,
+            "comparing names",
+            [synonyms.identity, synonyms.threshold],
+            pairs,
+            synonyms.are_synonyms,
+        )
+        alike = {pair for pair, is_alike in zip(pairs, verdicts, strict=True) if is_alike}
+        candidates: list[list[Entity]] = []
+        for row, own in zip(passages, distinct, strict=True):
+            candidates.append(kept := [])
+            for entity in own:
+                if any(
+                    (entity.name, other) in alike
+                    for other in (row["title"], *(name for name, _ in kept))
+                ):
+                    self.drops.add("entities", "a synonym of the title or of another entity")
+                else:
+                    kept.append(entity)
+        return candidates
+
+    def _distinct(self, row: Row, entities: list[Entity]) -> list[Entity]:
+        kept: list[Entity] = []
+        for entity in entities:
+            names = (row["title"], *(name for name, _ in kept))
+            if len("".join(words_of(entity.name))) < 3 or not mentions(row["text"], [entity.name]):
+                self.drops.add("entities", "too short, or part of a word")
+            elif any(
+                mentions(name, [entity.name]) or mentions(entity.name, [name]) for name in names
+            ):
+                self.drops.add("entities", "overlaps the title or another entity")
+            elif len(kept) == MOST_CANDIDATES:
+                self.drops.add("entities", f"past the passage's first {MOST_CANDIDATES}")
+            else:
+                kept.append(entity)
+        return kept
+
+    def _tests(self, subject: Subject, written: dict[Request, str]) -> list[Query]:
+        _, passage, entity, _ = subject
+        texts = [
+            before(passage, entity.name),
+            *(written[Request(task, passage, entity)] for task in TASKS[:2]),
+        ]
+        texts = [text for text in texts if text and not mentions(text, [entity.name])]
+        return [
+            (text, (entity.name,))
+            for text, fits in zip(texts, self.target.fit(texts), strict=True)
+            if fits
+        ]
+
+    def _prompt(
+        self, subject: Subject, is_known: bool, written: dict[Request, str]
+    ) -> Prompt | str:
+        """The prompt, or why there is none. A writer's work is checked, since it often fails."""
+        title, passage, entity, others = subject
+        if not (cue := written[Request("cue", passage, entity)]):
+            return "the cue does not lead up to the entity"
+        rewrites = [
+            (removed, written[Request("removal", passage, removed)])
+            for removed in ([entity] if is_known else others)
+        ]
+        if not rewrites:
+            return "the passage has no other entity to remove"
+        if not (
+            clean := [
+                text for removed, text in rewrites if text and not mentions(text, [removed.name])
+            ]
+        ):
+            return "the rewrite is empty, or still has the removed entity"
+        if not (fitting := [text for text in clean if mentions(text, [entity.name]) != is_known]):
+            return "removing another entity took this one too"
+        text = f"{fitting[0]} {cue}"
+        if not self.target.fit([text], new_tokens=0)[0]:
+            return "too long for the model"
+        return Prompt(text, (entity.name,), title, is_known, "absent" if is_known else "present")

@@ -1,0 +1,169 @@
+"""Attribution over training: a probe for each checkpoint, and each probe on every checkpoint."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from core.arbitration.scenarios import METRICS, Exam
+from core.attribution import probe as probe_files
+from core.attribution.conflicts import probe_conflicts
+from core.attribution.confounds import check_confounds
+from core.attribution.encoders import Embedder
+from core.attribution.findings import Answered, Findings
+from core.attribution.from_biographies import Context, ask, matched
+from core.attribution.probe import Probe
+from core.attribution.prompts import Drops, TooFewExamples
+from core.attribution.splits import is_held_out, score, split_by, title_ranks
+from core.attribution.study import Study
+from core.attribution.target import Target
+from core.biographies.pieces import Ids
+from core.biographies.questions import Examiner
+from core.biographies.world import World
+from core.errors import JobFailed
+from core.matching import Matcher
+from core.models.devices import best_device
+from core.models.hub import Models
+from core.models.loading import LanguageModel, weights_hash
+from core.reporting import Files, Reporter, Row, stage_table
+from core.settings import Settings
+from core.specs.probe import ProbeSpec
+from core.training import checkpoints
+
+log = logging.getLogger(__name__)
+
+
+def probe_checkpoints(spec: ProbeSpec, reporter: Reporter, run: Files, settings: Settings) -> None:
+    steps = checkpoints.chosen_steps(run, spec.checkpoints)
+    embedder = Embedder(Models(settings, reporter).folder(spec.encoder)) if spec.encoder else None
+    series = _Series(spec, reporter, run, checkpoints.read_card(run, steps[0]), embedder)
+    for step in steps:
+        if reporter.saved.paths(probe_files.path_of(step)):
+            continue
+        findings = Findings(step)
+        try:
+            series.study(findings)
+        except TooFewExamples as gap:
+            log.warning("No probe at step %d: %s", step, gap)
+            if len(steps) == 1:
+                findings.commit(reporter)
+                raise
+        findings.commit(reporter)
+    probed = [step for step in steps if reporter.saved.paths(probe_files.path_of(step))]
+    if not probed:
+        raise JobFailed(
+            "too_few_examples",
+            "No checkpoint answered enough prompts of both sources; the report's probe_dataset has the counts. "
+            "Probe a run that has both abilities, or raise biographies.entities",
+        )
+    if len(probed) > 1:
+        reporter.commit(
+            *(
+                stage_table(reporter, "probe_matrix", rows, step)
+                for step, rows in series.matrix(probed)
+            )
+        )
+
+
+class _Series:
+    """The prompts and the splits are the same at every checkpoint. Which are answered rightly is not."""
+
+    def __init__(
+        self,
+        spec: ProbeSpec,
+        reporter: Reporter,
+        run: Files,
+        card: checkpoints.Card,
+        embedder: Embedder | None,
+    ) -> None:
+        assert spec.biographies
+        self._spec, self._reporter, self._run, self._embedder = spec, reporter, run, embedder
+        world = self._world = World(card.corpus)
+        examiner = Examiner(world, card.scenarios, card.post_trained_entities)
+        self._exam = Exam(examiner, best_device())
+        size = spec.biographies.entities
+        trained, unknown = (
+            examiner.sample(group, "probed", size) for group in (world.trained, world.unknown)
+        )
+        self._asked = [
+            *ask(world, trained, "absent", spec.seed),
+            *ask(world, unknown, "present", spec.seed),
+        ]
+        self._prompts = [each.prompt for each in self._asked]
+        self._ranks = title_ranks(self._prompts, spec.seed, 0)
+        crossed: list[tuple[Ids, Context]] = [
+            (trained, "present"),
+            (trained, "decoy"),
+            (unknown, "absent"),
+            (unknown, "decoy"),
+        ]
+        self._crossed = self._prompts + [
+            each.prompt
+            for group, context in crossed
+            for each in ask(world, group, context, spec.seed)
+        ]
+        conflicts = ask(
+            world, examiner.sample(world.trained, "probed", 5 * size), "conflict", spec.seed
+        )
+        self._conflicts = [
+            each for each in conflicts if is_held_out(self._ranks, each.prompt.title)
+        ]
+        self._matcher = Matcher(
+            map(world.pieces.text, world.pieces.values[world.pieces.value_offsets[1] :])
+        )
+
+    def study(self, findings: Findings) -> None:
+        target = self._target(findings.step)
+        exam_metrics = self._exam.metrics(self._exam.mark(target.model.network))
+        findings.metrics |= {name: exam_metrics[name] for name in METRICS.values()}
+        drops = Drops()
+        study = Study(
+            self._spec, target, self._answered(target, drops), findings, ranked=self._prompts
+        )
+        study.describe(drops, "construction, from the biographies")
+        probe = study.train(self._spec.model, self._embedder)
+        check_confounds(target, probe, self._crossed, self._ranks, findings)
+        probe_conflicts(target, probe, self._world, self._conflicts, findings)
+
+    def matrix(self, steps: list[int]) -> Iterator[tuple[int, list[Row]]]:
+        probes = {}
+        for step in steps:
+            with self._reporter.saved.open(probe_files.path_of(step)) as folder:
+                probes[step] = Probe.load(folder)
+        for step in steps:
+            answered = self._answered(self._target(step), Drops())
+            prompts = answered.kept_prompts
+            test = split_by(self._ranks, prompts).test
+            with answered.extraction.states("ftg") as states:
+                predictions = {
+                    other: probe.read(states[answered.kept[test]]) > 0.5
+                    for other, probe in probes.items()
+                }
+            yield (
+                step,
+                [
+                    {"probe_step": other, **score(prompts, [(test, predicted)])._asdict()}
+                    for other, predicted in predictions.items()
+                ],
+            )
+
+    def _target(self, step: int) -> Target:
+        # A value and its full stop, and no more: a later sentence might hit on the answer.
+        new_tokens = int(self._world.vocabulary.value_lengths(np.maximum).max()) + 1
+        with checkpoints.model_folder(self._run, step) as folder:
+            model, weights = LanguageModel.load(folder, self._spec.precision), weights_hash(folder)
+        return Target(model, weights, self._reporter, new_tokens, self._matcher, ends_at=".")
+
+    def _answered(self, target: Target, drops: Drops) -> Answered:
+        answered = Answered.by(target, self._prompts)
+        kept = matched(self._asked, answered.kept, self._spec.seed)
+        drops.add(
+            "answers", "the model did not give the value", len(self._prompts) - len(answered.kept)
+        )
+        drops.add(
+            "matching",
+            "no prompt of the other source has this attribute and length",
+            len(answered.kept) - len(kept),
+        )
+        return replace(answered, kept=kept)

@@ -1,0 +1,194 @@
+"""The probe out of its domain: SQuAD, WebQuestions and the three variants (sections 4.2 and 4.4)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import fisher_exact
+from scipy.stats.contingency import relative_risk
+
+from core.attribution.findings import Answered, Findings
+from core.attribution.probe import Probe
+from core.attribution.prompts import Prompt
+from core.attribution.splits import confusion, macro_f1
+from core.attribution.target import Target
+from core.errors import JobFailed
+from core.matching import Matcher, mentions
+from core.randomness import Stream, sample, shuffled, stream
+from core.reporting import Datasets, Row
+from core.specs.probe import CLASSIFIERS, Transfer
+
+DEMONSTRATION = "Q: Who painted the Mona Lisa?\nA: Leonardo da Vinci\n\n"
+DEMONSTRATION_CONTEXT = (
+    "Context: The Mona Lisa is a portrait that Leonardo da Vinci painted in Florence.\n"
+)
+DECOY = 'The words "{}" are printed on a poster nearby.'
+MISMATCH_CONDITIONS = {
+    "irrelevant context": "parametric knowledge is required",
+    "squad": "the context is required",
+}
+
+
+def question_prompt(row: Row, context: str | None) -> str:
+    question = f"Q: {row['question']}\nA:"
+    return (
+        f"{DEMONSTRATION_CONTEXT}{DEMONSTRATION}Context: {context}\n{question}"
+        if context
+        else DEMONSTRATION + question
+    )
+
+
+def transfer_sets(
+    spec: Transfer, datasets: Datasets, target: Target, seed: int
+) -> dict[str, list[Prompt]]:
+    random = stream(seed, "transfer")
+    sets: dict[str, list[Prompt]] = {}
+    if spec.squad:
+        sets |= _squad_sets(
+            _rows(datasets[spec.squad], spec.limit, random, "answers", "context"), target, random
+        )
+    if spec.webquestions:
+        rows = _rows(datasets[spec.webquestions], spec.limit, random, "answers")
+        sets["webquestions"] = [
+            Prompt(
+                question_prompt(row, None), tuple(row["answers"]), row["question"], True, "absent"
+            )
+            for row in rows
+        ]
+    return {
+        name: [p for p, fits in zip(own, target.fit([p.text for p in own], 0), strict=True) if fits]
+        for name, own in sets.items()
+    }
+
+
+def run_transfer(
+    spec: Transfer, datasets: Datasets, target: Target, probe: Probe, seed: int, findings: Findings
+) -> None:
+    target = replace(target, matcher=Matcher(), synonyms=None)
+    findings.tables |= {"transfer": [], "mismatch": []}
+    calls: dict[str, dict[str, NDArray[np.bool_]]] = {}
+    for name, prompts in transfer_sets(spec, datasets, target, seed).items():
+        if not prompts:
+            findings.tables["transfer"].append({"set": name, "questions": 0})
+            continue
+        answered = Answered.by(target, prompts, name)
+        with answered.extraction.states("ftg") as states:
+            read = {kind: probe.read(states, kind) for kind in CLASSIFIERS}
+        calls[name] = {kind: probability > 0.5 for kind, probability in read.items()}
+        is_right = np.isin(np.arange(len(prompts)), answered.kept)
+        # With both sources at hand neither is the right one, and the paper counts the contextual.
+        expected = prompts[0].source or "contextual"
+        for kind, is_parametric in calls[name].items():
+            agrees = is_parametric == (expected == "parametric")
+            row = {
+                "set": name,
+                "probe": kind,
+                "questions": len(prompts),
+                "answered_rightly": int(is_right.sum()),
+                "counted_as": expected,
+            }
+            findings.tables["transfer"].append(
+                row
+                | {
+                    "accuracy": agrees.mean(),
+                    "accuracy_if_right": agrees[is_right].mean() if is_right.any() else None,
+                }
+            )
+            findings.metrics[f"transfer/{name.replace(' ', '_')}/{kind}"] = float(agrees.mean())
+            if kind == "layer_lr" and name in MISMATCH_CONDITIONS:
+                findings.tables["mismatch"].append(
+                    {"condition": MISMATCH_CONDITIONS[name], **mismatch(agrees, is_right)}
+                )
+        findings.examples += [
+            answered.example(row, name, read["layer_lr"][row]) for row in range(len(prompts))
+        ]
+    if "squad" in calls and "webquestions" in calls:
+        for kind in CLASSIFIERS:
+            # Each set has one class, so a constant probe would win either one alone.
+            predicted = np.concatenate([calls["squad"][kind], calls["webquestions"][kind]])
+            f1 = float(
+                macro_f1(
+                    confusion(
+                        np.arange(len(predicted)) >= len(calls["squad"][kind]), predicted
+                    ).sum(0)
+                )
+            )
+            findings.tables["transfer"].append(
+                {
+                    "set": "squad and webquestions",
+                    "probe": kind,
+                    "questions": len(predicted),
+                    "macro_f1": f1,
+                }
+            )
+            findings.metrics[f"transfer/macro_f1/{kind}"] = f1
+
+
+def mismatch(is_aligned: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> Row:
+    """The 2 by 2 table over all rows: balancing them by correctness would distort the risk."""
+    table = [
+        [int((side & outcome).sum()) for outcome in (~is_right, is_right)]
+        for side in (~is_aligned, is_aligned)
+    ]
+    (mismatched_wrong, mismatched_right), (aligned_wrong, aligned_right) = table
+    row: Row = {
+        "mismatched_wrong": mismatched_wrong,
+        "mismatched_right": mismatched_right,
+        "aligned_wrong": aligned_wrong,
+        "aligned_right": aligned_right,
+        "fisher_p": float(fisher_exact(table).pvalue),
+    }
+    if mismatched_wrong and aligned_wrong:
+        risk = relative_risk(mismatched_wrong, sum(table[0]), aligned_wrong, sum(table[1]))
+        low, high = risk.confidence_interval()
+        row |= {"relative_risk": float(risk.relative_risk), "low": float(low), "high": float(high)}
+    return row
+
+
+def _rows(rows: Sequence[Row], limit: int, random: Stream, *needed: str) -> list[Row]:
+    if not (usable := [row for row in rows if all(column in row for column in needed)]):
+        raise JobFailed(
+            "bad_dataset",
+            f"A transfer set needs questions with {' and '.join(needed)}, and this one has none",
+        )
+    return sample(usable, limit, random)
+
+
+def _squad_sets(rows: list[Row], target: Target, random: Stream) -> dict[str, list[Prompt]]:
+    known = target.knows([[(question_prompt(row, None), row["answers"])] for row in rows])
+    sets: dict[str, list[Prompt]] = {
+        "squad": [],
+        "irrelevant context": [],
+        "decoy": [],
+        "dual source": [],
+    }
+    for row, is_known in zip(rows, known, strict=True):
+        own = Prompt(
+            question_prompt(row, row["context"]),
+            tuple(row["answers"]),
+            row.get("title", ""),
+            is_known,
+            "present",
+        )
+        if not is_known:
+            sets["squad"].append(own)
+        # Repeating words of the question is no sign of knowledge.
+        elif not mentions(row["question"], row["answers"]):
+            sets["dual source"].append(own)
+            if unrelated := next(_unrelated_contexts(row, shuffled(rows, random)), None):
+                decoyed = f"{unrelated} {DECOY.format(row['answers'][0])}"
+                sets["irrelevant context"].append(
+                    replace(own, text=question_prompt(row, unrelated), context="absent")
+                )
+                sets["decoy"].append(
+                    replace(own, text=question_prompt(row, decoyed), context="decoy")
+                )
+    return sets
+
+
+def _unrelated_contexts(row: Row, others: Sequence[Row]) -> Iterator[str]:
+    for other in others:
+        is_same_article = "title" in row and other.get("title") == row["title"]
+        if not is_same_article and not mentions(other["context"], row["answers"]):
+            yield other["context"]

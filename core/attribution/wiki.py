@@ -1,0 +1,112 @@
+"""Random articles' openings, through the MediaWiki API."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import httpx
+
+from core.errors import JobFailed, first_line
+from core.hashing import json_hash
+from core.reporting import Reporter, Row, read_json, stage_json, stop_if_asked
+from core.specs.probe import Passages
+from core.version import VERSION
+
+QUERY = {
+    "action": "query",
+    "format": "json",
+    "formatversion": "2",
+    "generator": "random",
+    "grnnamespace": "0",
+    "grnlimit": "20",  # The most extracts that one answer may have.
+    "prop": "extracts",
+    "exintro": "1",
+    "explaintext": "1",
+    "exlimit": "max",
+    "maxlag": "5",
+}
+TRIES = 8
+BARREN_ANSWERS = 50
+PAGES_PER_COMMIT = 500
+
+
+def sample_pages(
+    url: str, contact: str, spec: Passages, seed: int, reporter: Reporter
+) -> list[Row]:
+    """Up to `spec.limit` passages that are long enough, with the short ones that came between.
+
+    The wiki's draw can't be seeded, so the seed names a stored draw, which later runs get too.
+    """
+    folder = f"cache/wiki-{json_hash([url, spec.limit, spec.min_characters, seed])[:24]}"
+    reporter.adopt(folder)
+    pages = {
+        row["title"]: row
+        for path in reporter.saved.paths(folder)
+        for row in read_json(reporter.saved, path)
+    }
+    found, committed, barren = (
+        sum(len(row["text"]) >= spec.min_characters for row in pages.values()),
+        len(pages),
+        0,
+    )
+
+    def commit() -> None:
+        if len(pages) > committed:
+            reporter.commit(
+                stage_json(
+                    reporter, f"{folder}/{committed:07}.json", list(pages.values())[committed:]
+                )
+            )
+
+    agent = f"knowlab/{VERSION} ({contact or 'a research tool'}) httpx/{httpx.__version__}"
+    with httpx.Client(headers={"User-Agent": agent}, timeout=30) as client:
+        answers = _answers(client, url)
+        # A small wiki runs out of pages.
+        while found < spec.limit and barren < BARREN_ANSWERS:
+            before = found
+            for page in next(answers):
+                if "extract" in page and page["title"] not in pages and found < spec.limit:
+                    pages[page["title"]] = {"title": page["title"], "text": page["extract"].strip()}
+                    found += len(page["extract"].strip()) >= spec.min_characters
+            barren = 0 if found > before else barren + 1
+            reporter.progress("sampling pages", found, spec.limit)
+            if len(pages) - committed >= PAGES_PER_COMMIT or reporter.should_stop():
+                commit()
+                committed = len(pages)
+                stop_if_asked(reporter)
+    commit()
+    return list(pages.values())
+
+
+def _answers(client: httpx.Client, url: str) -> Iterator[list[Row]]:
+    """One request at a time, as Wikimedia asks."""
+    continuation: dict[str, str] = {}
+    while True:
+        answer = _get(client, url, QUERY | continuation)
+        continuation = answer.get("continue", {})
+        yield answer.get("query", {}).get("pages", [])
+
+
+def _get(client: httpx.Client, url: str, params: dict[str, str]) -> Any:
+    for attempt in range(TRIES):
+        pause = 0.5 * 2**attempt
+        try:
+            response = client.get(url, params=params)
+            answer = response.json() if response.is_success else {}
+        except (httpx.TransportError, ValueError) as error:
+            cause = first_line(error)
+        else:
+            code = answer.get("error", {}).get("code")
+            if response.is_success and not code:
+                return answer
+            cause = code or f"status {response.status_code}"
+            if (
+                code not in ("maxlag", "ratelimited")
+                and response.status_code != 429
+                and not response.is_server_error
+            ):
+                break
+            asked = response.headers.get("Retry-After", "")
+            pause = min(int(asked), 300) if asked.isdecimal() else pause
+        time.sleep(pause)
+    raise JobFailed("wiki_unavailable", f"The wiki did not give its pages: {cause}")

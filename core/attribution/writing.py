@@ -1,0 +1,87 @@
+"""What a writer does for the passage pipeline, and the writer that needs no language model."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from core.attribution.encoders import Entity
+from core.matching import Matcher, mentions
+
+Task = Literal["question", "dialogue", "removal", "cue"]
+MOST_ENTITIES = 3
+KIND_WORDS = {
+    "PER": "person",
+    "PERSON": "person",
+    "LOC": "place",
+    "GPE": "place",
+    "ORG": "organisation",
+}
+# A full stop ends a sentence, unless it follows an initial or a short title such as "St.".
+SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)\s+(?=[\"A-Z])")
+
+
+class Request(NamedTuple):
+    task: Task
+    passage: str
+    entity: Entity
+
+
+class Writer(Protocol):
+    name: str
+
+    def select(
+        self, passages: Sequence[str], candidates: Sequence[Sequence[Entity]]
+    ) -> list[list[Entity]]:
+        """Up to three of each passage's entities."""
+
+    def write(self, requests: Sequence[Request]) -> list[str]:
+        """A question, a dialogue or a cue breaks off where the entity would come, and may be empty."""
+
+
+def before(text: str, name: str) -> str:
+    """The text up to the name's first mention; nothing if it has none."""
+    span = Matcher().find(text, [name])
+    return text[: span.start].rstrip() if span else ""
+
+
+class RuleWriter:
+    """It cuts and reuses the passage's own sentences, so its prompts are less natural than a model's."""
+
+    name = "rules, with no language model"
+
+    def select(
+        self, passages: Sequence[str], candidates: Sequence[Sequence[Entity]]
+    ) -> list[list[Entity]]:
+        chosen = []
+        for passage, entities in zip(passages, candidates, strict=True):
+            # Spread through the passage, whose early entities tend to be the better known.
+            usable = [entity for entity in entities if self._write("cue", passage, entity)]
+            chosen.append(
+                list(dict.fromkeys(usable[index] for index in (0, len(usable) // 2, -1) if usable))
+            )
+        return chosen
+
+    def write(self, requests: Sequence[Request]) -> list[str]:
+        return [self._write(*request) for request in requests]
+
+    def _write(self, task: Task, passage: str, entity: Entity) -> str:
+        sentences = SENTENCE_END.split(passage)
+        if task == "removal":
+            return " ".join(
+                sentence for sentence in sentences if not mentions(sentence, [entity.name])
+            )
+        sentence, span = next(
+            ((s, span) for s in sentences if (span := Matcher().find(s, [entity.name]))), ("", None)
+        )
+        if span is None:
+            return ""
+        if task == "cue":
+            opening = sentence[: span.start].rstrip()
+            return opening if len(opening.split()) >= 3 else ""
+        gapped, word = (
+            f"{sentence[: span.start]}____{sentence[span.end :]}",
+            KIND_WORDS.get(entity.kind, "name"),
+        )
+        if task == "question":
+            return f"Q: Which {word} belongs in the gap? {gapped}\nA:"
+        return f"Alice: I forget the {word} in this sentence: {gapped}\nBob: I know that one. It is"

@@ -1,0 +1,82 @@
+"""Jobs without the service: files, metrics and a writer's replies in one folder."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from core.reporting import stage_json
+
+
+class Folder:
+    """The files of a run that was made without the service, or downloaded from it."""
+
+    def __init__(self, root: Path | str) -> None:
+        self.root = Path(root)
+
+    def paths(self, under: str) -> list[str]:
+        found = [self.root / under, *(self.root / under).rglob("*")]
+        return sorted(path.relative_to(self.root).as_posix() for path in found if path.is_file())
+
+    @contextmanager
+    def open(self, path: str, *, without: str = "") -> Iterator[Path]:
+        yield self.root / path
+
+
+class LocalReporter:
+    """Keeps a job's files and metrics in a folder. Given the same folder, a job goes on."""
+
+    def __init__(self, folder: Path | str) -> None:
+        self.saved = Folder(folder)
+        self.folder = self.saved.root / ".staging"
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        self._metrics_file = self.saved.root / "metrics.json"
+        earlier = json.loads(self._metrics_file.read_bytes()) if self._metrics_file.exists() else {}
+        self.series: dict[str, dict[int, float]] = {
+            name: dict(points) for name, points in earlier.items()
+        }
+
+    @property
+    def summary(self) -> dict[str, float]:
+        return {name: points[max(points)] for name, points in self.series.items()}
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self.series.setdefault(name, {})[step] = value
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        pass
+
+    def commit(self, *paths: str, drop: Sequence[str] = ()) -> None:
+        series = {name: list(points.items()) for name, points in self.series.items()}
+        for path in (stage_json(self, self._metrics_file.name, series), *paths):
+            target = self.saved.root / path
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / path).replace(target)
+        for path in drop:
+            for file in self.saved.paths(path):
+                (self.saved.root / file).unlink()
+
+    def adopt(self, path: str) -> None:
+        pass
+
+    def should_stop(self) -> bool:
+        return False
+
+
+class LocalReplies:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "cache" / "replies"
+
+    def find(self, keys: Sequence[str]) -> dict[str, str]:
+        files = {key: self._folder / key for key in keys}
+        return {key: json.loads(file.read_bytes()) for key, file in files.items() if file.exists()}
+
+    def add(self, key: str, reply: str) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / key).write_text(json.dumps(reply))
+
+    def paid_for(self) -> int:
+        return len(list(self._folder.glob("*")))

@@ -1,0 +1,57 @@
+"""One attempt at a run: gather its inputs from the store, do its job, and draw its figures."""
+
+from functools import partial
+
+from sqlalchemy.orm import Session
+
+from core.jobs import Inputs, environment, run_job
+from core.reporting import staged
+from core.reports import build_report, rendering
+from core.reports.stored import results_of
+from core.settings import Settings
+from core.specs.base import RunSpec
+from core.specs.kinds import read_resolved
+from core.store import datasets, runs
+from core.store.tables import Run
+from worker.replies import StoredReplies
+from worker.reporter import StoreReporter
+
+
+def run(job: StoreReporter, settings: Settings) -> None:
+    job.progress("starting", 0, 1)
+    job.write(partial(_record_environment, environment()))
+    spec, inputs = job.read(partial(_gather, job, settings))
+    run_job(spec, job, inputs)
+    _save_figures(job)
+
+
+def _gather(job: StoreReporter, settings: Settings, session: Session) -> tuple[RunSpec, Inputs]:
+    run = runs.find(session, job.lease.run_id)
+    spec = read_resolved(run.spec)
+    ancestors = []
+    while run.parent_id:
+        run = runs.find(session, run.parent_id)
+        ancestors.append(job.files_of(run.id))
+    rows = {
+        id: datasets.read_rows(session, datasets.find(session, id)) for _, id, _ in spec.datasets()
+    }
+    return spec, Inputs(settings, ancestors, rows, StoredReplies(job))
+
+
+def _record_environment(current: dict[str, str], session: Session, run: Run) -> None:
+    """A run that two versions of the code have worked on is never reused as either's result."""
+    is_mixed = run.environment and run.environment["source_hash"] != current["source_hash"]
+    run.environment = current | ({"source_hash": "mixed"} if is_mixed else {})
+
+
+def _save_figures(job: StoreReporter) -> None:
+    job.flush()
+    results = job.read(
+        lambda session: results_of(session, [runs.find(session, job.lease.run_id)], job.files_of)
+    )
+    paths = []
+    for item in build_report(results):
+        if item.chart:
+            paths.append(f"figures/{item.name}.png")
+            staged(job, paths[-1]).write_bytes(rendering.render(item, "png"))
+    job.commit(*paths)
