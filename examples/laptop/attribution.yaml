@@ -1,0 +1,19 @@
+# A probe from the built-in capitals, then its verdict on two prompts of our own.
+name: attribution (laptop)
+runs:
+  - name: probe
+    kind: probe
+    model: {hub: HuggingFaceTB/SmolLM2-135M-Instruct}
+    probes: {splits: 2, min_class_size: 10}
+  - name: verdicts
+    kind: attribute
+    probe: {run: probe}
+    prompts:
+      - |-
+        The capital of Peru is Lima. The capital of Mali is Bamako.
+        Question: What is the capital of France?
+        Answer: The capital of France is
+      - |-
+        The capital of Peru is Lima. The capital of Zorvath is Quelmar.
+        Question: What is the capital of Zorvath?
+        Answer: The capital of Zorvath is
