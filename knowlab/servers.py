@@ -10,9 +10,9 @@ from importlib.util import find_spec
 import uvicorn
 
 from api.app import create_app
-from core.errors import Conflict, Invalid
+from core.errors import Conflict, Invalid, Unavailable
 from core.settings import Settings
-from core.store import housekeeping, users
+from core.store import housekeeping, pool, users
 from core.store.database import Database
 from core.store.objects import objects_of
 from core.store.outages import patiently
@@ -125,6 +125,13 @@ def work(settings: Settings) -> None:
 
         listen(settings.redis_url, worker.name, worker.wake)
     worker.run()
+
+
+def check_worker(settings: Settings) -> None:
+    with Database(settings).reading() as session:
+        hosts = [worker.name.rpartition("-")[0] for worker in pool.live_workers(session)]
+    if socket.gethostname() not in hosts:
+        raise Unavailable("No worker of this host is in the pool")
 
 
 def on_stop_signal(stop: Callable[[], None]) -> None:

@@ -78,8 +78,9 @@ def get_log(service: Service, run: ExistingRun, cursor: PageCursor = None) -> Lo
     with service.database.reading() as session:
         page = events.read(session, run, ["log"], int(cursor or 0), EVENTS_PER_READ)
     lines = [line for event in page for line in event.data["lines"]]
+    end = str(page[-1].number) if page else cursor or "0"
     return Log(
-        lines=lines, next_cursor=str(page[-1].number) if len(page) == EVENTS_PER_READ else None
+        lines=lines, next_cursor=end if len(page) == EVENTS_PER_READ else None, end_cursor=end
     )
 
 

@@ -155,6 +155,8 @@ class Log(Schema):
     lines: list[str]
     """In order."""
     next_cursor: Cursor
+    end_cursor: str
+    """Pass it as `cursor` later, for the lines that have come since."""
 
 
 class Artifact(Schema):

@@ -93,13 +93,17 @@ def serve(
 
 
 @app.command(rich_help_panel=PANEL)
-def worker() -> None:
+def worker(
+    check: Annotated[
+        bool, typer.Option("--check", help="Only tell whether this host's worker is in the pool.")
+    ] = False,
+) -> None:
     """Offer this host's GPUs and CPU to the pool. On SIGTERM its runs save and go back in line."""
     from core.logs import configure_logging
     from knowlab import servers
 
     configure_logging()
-    servers.work(_settings())
+    servers.check_worker(_settings()) if check else servers.work(_settings())
 
 
 @app.command(rich_help_panel=PANEL)
