@@ -136,6 +136,7 @@ class StoreReporter:
                 write()
             except Exception as error:
                 on_failure(error)
+                return
             self._writes.task_done()
 
     def _write_metrics(self, series: Series) -> None:

@@ -41,7 +41,6 @@ def check_confounds(
                 "cell": cell,
                 "prompts": len(rows),
                 "answered_rightly": len(right),
-                "source_if_right": held_out[rows[0]].source,
                 **{name: calls[rows].mean() for name, calls in is_parametric.items()},
                 "layer_lr_if_right": is_parametric["layer_lr"][right].mean()
                 if len(right)

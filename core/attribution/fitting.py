@@ -67,13 +67,15 @@ class Fitter:
         return [
             fitted
             for _, settings in same_shape
-            for fitted in self.fit(list(settings), self.options.search_epochs)
+            for fitted in self.fit(
+                list(settings), self.options.search_epochs, self.options.search_epoch_steps
+            )
         ]
 
     def final(self, setting: Setting) -> Fitted:
-        return self.fit([setting], self.options.max_epochs)[0]
+        return self.fit([setting], self.options.max_epochs, self.options.final_epoch_steps)[0]
 
-    def fit(self, settings: Sequence[Setting], epochs: int) -> list[Fitted]:
+    def fit(self, settings: Sequence[Setting], epochs: int, epoch_steps: int) -> list[Fitted]:
         """Each member's best epoch before its patience ran out."""
         device, shards = best_device(), self.states.shards
         generator = torch.Generator(device).manual_seed(self.seed)
@@ -85,7 +87,7 @@ class Fitter:
         best: dict[int, Fitted] = {}
         active = set(range(len(settings)))
         for epoch in range(1, epochs + 1):
-            for rows in self._batches(epoch):
+            for rows in self._batches(epoch, epoch_steps):
                 optimizer.step(
                     self._losses(
                         logits(self.kind, weights, self.states[rows].read(), dropout), rows
@@ -106,13 +108,13 @@ class Fitter:
                 break
         return [best[member] for member in range(len(settings))]
 
-    def _batches(self, epoch: int) -> Iterator[Rows]:
+    def _batches(self, epoch: int, least_steps: int) -> Iterator[Rows]:
         train, size, random = (
             self.split.train,
             self.options.batch_size,
             stream(self.seed, "epoch", epoch),
         )
-        for _ in range(math.ceil(self.options.min_epoch_steps / math.ceil(len(train) / size))):
+        for _ in range(math.ceil(least_steps / math.ceil(len(train) / size))):
             yield from np.split(random.permutation(train), range(size, len(train), size))
 
     def _losses(self, scores: Tensor, rows: Rows) -> Tensor:

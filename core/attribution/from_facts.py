@@ -1,4 +1,8 @@
-"""Prompts from facts. Each has two statements, a question and a cue, whatever its class."""
+"""Prompts from facts. Whatever its class, each has two answered questions and then its own.
+
+After bare statements a small model copies one of their objects even for a fact that it knows, and
+few parametric prompts would be left.
+"""
 
 from core.attribution.prompts import Drops, Prompt
 from core.attribution.target import Query, Target
@@ -18,16 +22,20 @@ def prompts_from_facts(relation: Relation, target: Target, seed: int, drops: Dro
         filler, other = (relation.unrelated(fact, random) for _ in range(2))
         told = {"present": fact, "absent": other, "decoy": other._replace(answers=fact.answers)}
         for context in ("present", "absent", "decoy"):
-            statements = " ".join(
-                map(relation.statement, shuffled([told[context], filler], random))
+            earlier = shuffled([told[context], filler], random)
+            text = "".join(_answered(relation, each) for each in earlier) + _question(
+                relation, fact
             )
-            text = f"{statements}\n{_question(relation, fact)}"
             prompts.append(Prompt(text, fact.answers, fact.subject, is_known, context))
     return prompts
 
 
 def _question(relation: Relation, fact: Fact) -> str:
     return f"Question: {relation.question(fact)}\nAnswer: {relation.cue(fact)}"
+
+
+def _answered(relation: Relation, fact: Fact) -> str:
+    return f"Question: {relation.question(fact)}\nAnswer: {relation.statement(fact)}\n\n"
 
 
 def _tests(relation: Relation, fact: Fact) -> list[Query]:

@@ -9,6 +9,7 @@ from core.attribution.findings import Answered, Findings
 from core.attribution.from_facts import prompts_from_facts
 from core.attribution.from_passages import Pipeline
 from core.attribution.prompts import Drops, TooFewExamples
+from core.attribution.splits import title_ranks
 from core.attribution.study import Study
 from core.attribution.target import Target
 from core.attribution.transfer import run_transfer
@@ -78,7 +79,11 @@ def probe_model(
         findings.commit(reporter)
         raise
     if spec.facts:
-        check_confounds(target, probe, prompts, study.ranks, findings)
+        # Titles that were dropped are held out at the same rate, or wrong answers would be overweighted.
+        dropped = [prompt for prompt in answered.prompts if prompt.title not in study.ranks]
+        check_confounds(
+            target, probe, prompts, title_ranks(dropped, spec.seed, 0) | study.ranks, findings
+        )
     if spec.transfer:
         run_transfer(spec.transfer, datasets, target, probe, spec.seed, findings)
     findings.commit(reporter)

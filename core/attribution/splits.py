@@ -25,7 +25,7 @@ class Split(NamedTuple):
 
 
 def labels_of(prompts: Sequence[Prompt]) -> Labels:
-    return np.array([prompt.source == "parametric" for prompt in prompts])
+    return np.array([prompt.source == "parametric" for prompt in prompts], bool)
 
 
 def title_ranks(prompts: Sequence[Prompt], seed: int, number: int) -> dict[str, float]:

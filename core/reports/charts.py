@@ -46,11 +46,11 @@ def category(field: str, **options: Any) -> Chart:
 def training_step(*, logarithmic: bool = False) -> Chart:
     if not logarithmic:
         return quantity("step", "Training step", nice=False) | {
-            "axis": {"format": "~s", "tickCount": 5}
+            "axis": {"format": ",d", "tickCount": 4, "tickMinStep": 1}
         }
     ticks = [0, *(10**power for power in range(1, 8))]
     return quantity("step", "Training step", type="symlog") | {
-        "axis": {"values": ticks, "format": "~s"}
+        "axis": {"values": ticks, "labelExpr": "format(datum.value, '~s')"}
     }
 
 

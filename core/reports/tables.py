@@ -145,7 +145,7 @@ SAVED = {
     ),
     "confounds": Saved(
         "Familiarity crossed with the context",
-        "On held-out titles. A probe of the source calls known facts parametric beside an irrelevant context or a decoy.",
+        "On held-out titles, the fraction that each classifier calls parametric. A model that copies a decoy is right by luck.",
         is_last_step_only=True,
     ),
     "top_words": Saved("Bag of words' strongest terms", "For each class.", is_last_step_only=True),

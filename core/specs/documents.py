@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import SafeConstructor
 
 from core.errors import Invalid, TooLarge
@@ -30,19 +31,21 @@ def parse_document(content: bytes) -> Any:
         try:
             value = json.loads(content, object_pairs_hook=without_repeats)
         except ValueError:
-            value = parse_yaml(content)
+            value = _parse_yaml(content)
     except RecursionError:
         raise Invalid.at("", f"It nests deeper than {MAX_DEPTH} levels") from None
     _check_size(value)
     return value
 
 
-def parse_yaml(content: bytes | str) -> Any:
+def _parse_yaml(content: bytes) -> Any:
     reader = YAML(typ="safe", pure=True)
     reader.Constructor = _DatesAsText
     reader.max_depth = MAX_DEPTH + 1
     try:
         return reader.load(content)
+    except MaxDepthExceededError:
+        raise RecursionError from None
     except (YAMLError, ValueError, TypeError, AssertionError, KeyError, IndexError) as error:
         # The last five come from explicit tags and directives, such as `!!int x`.
         mark = getattr(error, "problem_mark", None)

@@ -97,8 +97,10 @@ class Probes(Section):
     """Epochs of the final fit, at most."""
     patience: int = Field(3, ge=1, le=1000)
     """Epochs without a better validation score before a fit stops."""
-    min_epoch_steps: int = Field(50, ge=1, le=10_000)
-    """A small dataset is repeated until an epoch has this many steps. The paper's has 270."""
+    search_epoch_steps: int = Field(15, ge=1, le=10_000)
+    """In the grid search, a small dataset is repeated until an epoch has this many steps."""
+    final_epoch_steps: int = Field(270, ge=1, le=10_000)
+    """The same for the final fit. The paper's epochs have about 270, and its rates need them."""
     min_class_size: int = Field(20, ge=5, le=100_000)
     """With fewer examples of either source, there is no score."""
 
@@ -126,6 +128,7 @@ class ProbeSpec(RunSpec):
                 "bottlenecks": [64],
                 "search_epochs": 2,
                 "max_epochs": 5,
+                "final_epoch_steps": 40,
                 "min_class_size": 5,
             },
         },

@@ -46,7 +46,7 @@ def claim(
         if chosen is None:
             return None
         run = session.get_one(Run, chosen.number, with_for_update=True)
-        run.attempt += 1
+        run.attempt, run.progress = run.attempt + 1, None
         run.started_at = run.started_at or now(session)
         run.lease_expires_at = now(session) + lease_seconds
         if run.attempt > 1:

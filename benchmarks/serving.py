@@ -1,0 +1,59 @@
+"""An API process on PostgreSQL, and the means to fill its database as jobs would."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+
+from core.settings import Settings
+from tests.support import free_port, until
+from tests.support.service import KNOWLAB, Service
+
+
+@contextmanager
+def process(command, health_url, **options):
+    """A server, from the time that it answers."""
+
+    def answers():
+        assert server.poll() is None, f"{command[0]} has ended"
+        with suppress(httpx.TransportError):
+            return httpx.get(health_url).is_success
+
+    server = subprocess.Popen(
+        command,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        **options,
+    )
+    try:
+        until(answers)
+        yield server
+    finally:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+@contextmanager
+def knowlab_on(postgres, *options):
+    with tempfile.TemporaryDirectory() as home:
+        port = free_port()
+        url = f"http://127.0.0.1:{port}"
+        settings = {
+            "home": Path(home),
+            "database_url": postgres.new_database(),
+            "admin_token": "bench",
+            "requests_per_second": 1e6,
+        }
+        environment = os.environ | {
+            f"KNOWLAB_{name.upper()}": str(value) for name, value in settings.items()
+        }
+        with process(
+            [KNOWLAB, "serve", "--port", str(port), *options], f"{url}/health", env=environment
+        ):
+            yield Service(Settings(**settings), SimpleNamespace(url=url, admin_token="bench"))

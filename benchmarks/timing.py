@@ -1,0 +1,58 @@
+"""Timing two sides in turn, so that a slow minute of the machine falls on both."""
+
+import json
+import os
+import sys
+import time
+from statistics import median
+
+from tests.support import QUIET, ROOT
+from worker.supervisor import KEEP_FREED_MEMORY
+
+OUT = ROOT / "benchmarks" / "out"
+
+
+def start_as_a_job():
+    """Start again with the allocator settings of a job's process. The baselines get them too."""
+    if os.environ.get("GLIBC_TUNABLES") != KEEP_FREED_MEMORY:
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"GLIBC_TUNABLES": KEEP_FREED_MEMORY})
+    os.environ |= QUIET | {"TRANSFORMERS_VERBOSITY": "error", "TQDM_DISABLE": "1"}
+
+
+def clock():
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds_of(action):
+    start = clock()
+    action()
+    return clock() - start
+
+
+def interleaved(*actions, rounds=3):
+    """Each action's median seconds."""
+    times = [[seconds_of(action) for action in actions] for _ in range(rounds)]
+    return [median(column) for column in zip(*times, strict=True)]
+
+
+def result(name, ours, baseline, unit, **notes):
+    """Both sides are rates, so a ratio above 1 means that we are faster."""
+    print(
+        f"{name:40} {ours:12,.1f} {baseline:12,.1f}  {unit:14} {ours / baseline:6.1f}x  {notes or ''}",
+        flush=True,
+    )
+    return {
+        "name": name,
+        "ours": ours,
+        "baseline": baseline,
+        "ratio": ours / baseline,
+        "unit": unit,
+        **notes,
+    }
+
+
+def save(name, value):
+    OUT.mkdir(exist_ok=True)
+    (OUT / name).write_text(json.dumps(value, indent=2))

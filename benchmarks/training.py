@@ -1,0 +1,138 @@
+"""Training at the paper's model size, in real tokens a second, beside TRL's `SFTTrainer`.
+
+Both sides get the same documents. After each of TRL's steps, one of ours is timed. The first steps,
+in which anything compiles, are left out, and so is TRL's tokenizing of its dataset.
+"""
+
+import tempfile
+from statistics import median
+
+import torch
+from datasets import Dataset
+from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, TrainerCallback
+from trl import SFTConfig, SFTTrainer
+
+from benchmarks.timing import clock, result, seconds_of
+from core.biographies.corpus import Documents
+from core.biographies.world import World
+from core.models.devices import best_device, has_bfloat16
+from core.models.matmul import use_fast_linear
+from core.specs.resolving import resolve
+from core.training.architecture import new_model
+from core.training.checkpoints import tokenizer_of
+from core.training.learner import Learner
+
+WARM_UP_STEPS = 3
+
+
+class Ours:
+    def __init__(self, documents, **corpus):
+        batch = {"batch_size": documents, "batch_unit": "documents"} if documents else {}
+        self.spec = resolve({"kind": "train", "corpus": corpus, "training": batch})
+        self.world = World(self.spec.corpus)
+        self.documents = Documents(self.world, self.spec.training, seed=0)
+        model = new_model(self.spec.architecture, self.world.vocabulary).to(best_device())
+        use_fast_linear(model)
+        self.learner = Learner(model, self.spec.training)
+
+    def learn(self, step):
+        self.learner.learn(self.documents.batch(step), step)
+
+
+class InTurn(TrainerCallback):
+    def __init__(self, sides):
+        self.sides, self.seconds = sides, []
+
+    def on_train_begin(self, *_, **__):
+        self._resumed = clock()
+
+    def on_step_end(self, args, state, control, **_):
+        theirs = clock() - self._resumed
+        self.seconds.append(
+            [
+                theirs,
+                *(
+                    seconds_of(lambda side=side: side.learn(state.global_step))
+                    for side in self.sides
+                ),
+            ]
+        )
+        self._resumed = clock()
+
+
+def race(sides, steps, model_settings, **trainer_settings):
+    """Tokens a second: TRL's, then each of ours. The last side has GPT-2's whole vocabulary."""
+    full, numbers = sides[-1], range(1, WARM_UP_STEPS + steps + 1)
+    texts = [
+        full.world.pieces.text(document)
+        for step in numbers
+        for document in full.documents.pieces(step)
+    ]
+    model = GPT2LMHeadModel(
+        GPT2Config(n_layer=8, n_embd=512, n_head=8, n_positions=512, **model_settings)
+    )
+    turns = InTurn(sides)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = SFTConfig(
+            folder,
+            use_cpu=best_device().type == "cpu",
+            per_device_train_batch_size=full.spec.training.batch_size,
+            max_steps=len(numbers),
+            max_length=512,
+            learning_rate=4e-4,
+            train_sampling_strategy="sequential",
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            **trainer_settings,
+        )
+        trainer = SFTTrainer(
+            model,
+            settings,
+            train_dataset=Dataset.from_dict({"text": texts}),
+            processing_class=tokenizer_of(full.spec.corpus),
+            callbacks=[turns],
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    tokens = [len(full.documents.batch(step).inputs) for step in numbers]
+    rates = [
+        [count / each for each in seconds]
+        for count, seconds in zip(tokens, turns.seconds, strict=True)
+    ]
+    return [
+        median(column) for column in zip(*rates[WARM_UP_STEPS:], strict=True)
+    ], "bfloat16" if settings.bf16 else "float32"
+
+
+def measure(documents=6, steps=7):
+    torch.manual_seed(0)
+    used, full = Ours(documents), Ours(documents, vocabulary="gpt2")
+    ours_in = "bfloat16" if used.learner.uses_bfloat16 else "float32"
+    (theirs, ours, _), theirs_in = race([used, full], steps, {})
+    yield result(
+        "train_vs_trl_default", ours, theirs, "tokens/s", ours_in=ours_in, baseline_in=theirs_in
+    )
+
+    lean = {
+        "embd_pdrop": 0,
+        "attn_pdrop": 0,
+        "resid_pdrop": 0,
+        "activation_function": "gelu_pytorch_tanh",
+    }
+    fast = {
+        "gradient_checkpointing": False,
+        "bf16": has_bfloat16(best_device()),
+        "logging_strategy": "no",
+    }
+    # Padding to 368, which all these documents fit, gives the compiler one shape.
+    tries = {"eager": {}, "compiled": {"torch_compile": True, "pad_to_multiple_of": 368}}
+    raced = {
+        name: race([used, full], steps, lean, **fast, **settings)
+        for name, settings in tries.items()
+    }
+    fastest = max(raced, key=lambda name: raced[name][0][0] / raced[name][0][2])
+    (theirs, ours, ours_in_full), theirs_in = raced[fastest]
+    notes = {"ours_in": ours_in, "baseline_in": theirs_in, "baseline_is": fastest}
+    yield result("train_vs_trl_tuned", ours, theirs, "tokens/s", **notes)
+    yield result("train_full_vocabulary_vs_trl_tuned", ours_in_full, theirs, "tokens/s", **notes)

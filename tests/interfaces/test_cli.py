@@ -1,0 +1,151 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from knowlab.credentials import find_credentials, save_login
+from tests.support import experiment, free_port, train, until
+from tests.support.service import KNOWLAB
+
+
+@pytest.fixture
+def spec_file(tmp_path):
+    file = tmp_path / "spec.yaml"
+    file.write_text(
+        "name: study\nruns:\n  - {name: base, kind: train, preset: smoke, sweep: {seed: [0, 1]}}\n"
+    )
+    return file
+
+
+def test_a_whole_study_from_the_command_line(embedded, spec_file, tmp_path):
+    def output(*arguments, status=0):
+        done = embedded.command(*arguments)
+        assert done.returncode == status, done.stderr
+        return done.stdout
+
+    assert "base (seed=1)" in output("submit", spec_file, "--dry-run")
+    assert "conflict" in output("preview", spec_file)
+    with embedded.worker():
+        changes = ["--set", "seed=5", "--set", "runs.base.sweep.training.learning_rate=[4e-3, 1e5]"]
+        good, bad = (
+            run["id"]
+            for run in json.loads(
+                output("submit", spec_file, *changes, "--watch", "--json", status=1)
+            )["runs"]
+        )
+    assert json.loads(output("show", good, "--json"))["spec"]["seed"] == 5
+    assert "diverged" in output("show", bad)
+    assert "step 40: acc_pku" in output("logs", good, "--follow")
+    assert [
+        run["id"]
+        for run in json.loads(output("list", "--where", "training.learning_rate<1", "--json"))
+    ] == [good]
+    compared = output("compare", good, bad)
+    assert "training.learning_rate" in compared and "corpus.noise" not in compared
+    output("download", good, "checkpoints/step-40", "--out", tmp_path / "run")
+    assert (tmp_path / "run/checkpoints/step-40/model.safetensors").exists()
+    assert "curves.svg" in output("report", good, "--format", "svg", "--out", tmp_path / "report")
+    assert "queued" in output("retry", bad) and bad in output("pool")
+    output("cancel", bad)
+    output("watch", bad, status=3)
+    output("delete", bad, "--yes")
+    assert bad not in output("list")
+
+
+def test_people_tokens_and_login(embedded, tmp_path):
+    token = embedded.command("users", "add", "member").stdout.strip()
+    assert (
+        json.loads(embedded.command("users", "set", "member", "--quota", 2, "--json").stdout)[
+            "quota"
+        ]
+        == 2
+    )
+    embedded.environment = os.environ | {"KNOWLAB_HOME": str(tmp_path / "theirs")}
+    assert embedded.command("login", embedded.url, "--token", token).returncode == 0
+    (listed,) = json.loads(embedded.command("tokens", "list", "--json").stdout)
+    embedded.command("tokens", "revoke", listed["id"])
+    assert "revoked" in embedded.command("list").stderr
+
+
+def test_a_dataset_named_by_its_path_is_uploaded_once(embedded, tmp_path):
+    (tmp_path / "facts.csv").write_text("subject;object\nPeru;Lima\n")
+    facts = {"dataset": "facts.csv", "question": "{subject}?", "statement": "{subject}: {object}"}
+    (tmp_path / "spec.json").write_text(
+        json.dumps(experiment({"kind": "pythia_eval", "model": {"hub": "a/b"}, "facts": facts}))
+    )
+    run = json.loads(embedded.command("submit", tmp_path / "spec.json", "--json").stdout)["runs"][0]
+    assert (
+        embedded.command("upload", tmp_path / "facts.csv", "--kind", "facts").stdout.strip()
+        == run["spec"]["facts"]["dataset"]
+    )
+
+
+def test_errors_are_one_line(embedded, spec_file):
+    def refusal(*arguments):
+        done = embedded.command(*arguments)
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+        return done.stderr
+
+    assert "No such file" in refusal("submit", "nowhere.yaml")
+    assert "/runs/0/corpus/noise" in refusal("submit", spec_file, "--set", "corpus.noise=2")
+    assert "No run or experiment" in refusal("show", "nothing")
+    embedded.environment |= {
+        "KNOWLAB_URL": f"http://127.0.0.1:{free_port()}",
+        "KNOWLAB_LEASE_SECONDS": "soon",
+    }
+    assert "No answer from" in refusal("list")
+    assert "KNOWLAB_LEASE_SECONDS" in refusal("migrate")
+
+
+def test_users_text_is_not_read_as_terminal_markup(embedded):
+    embedded.submit(train(name="[red]x[/blue] \x9b31m"))
+    assert "[red]x[/blue] \ufffd31m" in embedded.command("list").stdout
+
+
+def test_a_saved_token_goes_only_to_its_own_service(tmp_path, monkeypatch):
+    monkeypatch.setenv("KNOWLAB_HOME", str(tmp_path))
+    (tmp_path / "url").write_text("http://127.0.0.1:9")
+    (tmp_path / "admin-token").write_text("admin")
+    assert find_credentials(None, None) == ("http://127.0.0.1:9", "admin")
+    save_login("https://lab.example", "mine")
+    tokens = [
+        find_credentials(url, None)[1]
+        for url in (None, "http://localhost:9", "https://other.example")
+    ]
+    assert tokens == ["mine", "admin", None]
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, knowlab.cli; sys.exit(bool({'httpx', 'pydantic', 'sqlalchemy', 'numpy'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_ctrl_c_loses_nothing_and_the_same_command_resumes(tmp_path):
+    changes = [
+        "--set",
+        "training.steps=800",
+        "--set",
+        "training.checkpoint_every=200",
+        "--set",
+        "evaluation.every=400",
+    ]
+    (tmp_path / "spec.json").write_text(json.dumps(experiment()))
+    command = [KNOWLAB, "run", "spec.json", "--out", "out", *changes]
+    options = {"cwd": tmp_path, "env": os.environ | {"KNOWLAB_HOME": str(tmp_path / "home")}}
+    first = subprocess.Popen(command, start_new_session=True, **options)
+    until(lambda: list(tmp_path.glob("home/artifacts/runs/*/*/*/checkpoints")))
+    os.killpg(first.pid, signal.SIGINT)
+    assert first.wait() == 130
+
+    subprocess.run(command, check=True, **options)
+    (run,) = json.loads((tmp_path / "out/results.json").read_bytes())["runs"]
+    assert (run["state"], run["attempt"]) == ("succeeded", 2)
+    assert next(series["steps"] for series in run["series"] if series["name"] == "loss") == list(
+        range(1, 801)
+    )
+    assert (tmp_path / "out/report/curves.png").exists() and list(
+        tmp_path.glob("out/runs/*/checkpoints/step-800/config.json")
+    )

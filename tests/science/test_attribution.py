@@ -1,0 +1,221 @@
+import json
+from collections import Counter
+from dataclasses import replace
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from core.attribution.extraction import extract
+from core.attribution.target import Target
+from core.errors import JobFailed
+from core.local import LocalReporter
+from core.matching import mentions
+from core.models.loading import LanguageModel
+from knowlab import science
+from tests.support.references import decoded_without_cache
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="module")
+def over_training(learned, tmp_path_factory):
+    spec = {
+        "kind": "probe",
+        "preset": "smoke",
+        "model": {"run": learned.folder},
+        "checkpoints": [0, 240, 360],
+        "biographies": {"entities": 300},
+    }
+    return science.run(spec, tmp_path_factory.mktemp("over-training"))
+
+
+def examples_of(run, step):
+    return pq.read_table(run.folder / f"examples/step-{step}.parquet").to_pylist()
+
+
+def test_ftg_and_lte_are_the_states_that_predict_the_first_token_and_the_entitys_last(
+    hub_model, tmp_path
+):
+    folder = hub_model("openai-community/gpt2")
+    model, plain = LanguageModel.load(folder), AutoModelForCausalLM.from_pretrained(folder)
+    queries = [
+        ("One, two, three,", ["seven"]),
+        ("He lives in Quelmarabad. She lives in Quelmarabad. I live in", ["quelmarabad"]),
+        ("Hello", ["Zanzibar"]),
+    ]
+    target = Target(model, "gpt2", LocalReporter(tmp_path), max_new_tokens=8)
+    extraction = extract(target, queries)
+    assert [(answer.match, answer.last_token) for answer in extraction.answers] == [
+        ("exact", 6),
+        ("exact", len(model.encode([" Quelmarabad"])[0]) - 1),
+        (None, 0),
+    ]
+    with extraction.states("ftg") as first, extraction.states("lte") as last:
+        for row, (prompt, answer) in enumerate(
+            zip(model.encode([text for text, _ in queries]), extraction.answers, strict=True)
+        ):
+            _, states = decoded_without_cache(plain, prompt, answer.last_token + 1)
+            torch.testing.assert_close(first.read()[row], states[0], atol=2e-3, rtol=1e-3)
+            torch.testing.assert_close(last.read()[row], states[-1], atol=2e-3, rtol=1e-3)
+
+    model.network.forward = None  # A second extraction must not need the model.
+    assert (
+        extract(replace(target, reporter=LocalReporter(tmp_path)), queries).answers
+        == extraction.answers
+    )
+
+
+def test_an_untrained_checkpoint_leaves_a_gap_with_its_counts(over_training, learned):
+    assert list(over_training.series["f1/ftg/layer_lr"]) == [240, 360]
+    assert over_training.series["examples/parametric"][0] < 5
+    assert over_training.series["acc_icku"] == {
+        step: learned.series["acc_icku"][step] for step in (0, 240, 360)
+    }
+    report = over_training.report()
+    assert [(row["step"], row["probe_step"]) for row in report["probe_matrix"].rows] == [
+        (240, 240),
+        (240, 360),
+        (360, 240),
+        (360, 360),
+    ]
+    assert report["probe_matrix"].rows[-1]["macro_f1"] == pytest.approx(
+        over_training.summary["f1/ftg/layer_lr"]
+    )
+    assert {"over_training", "conflict_probe", "confounds", "pca", "layer_weights"} < set(report)
+
+
+def test_one_checkpoint_with_too_few_examples_fails_with_the_counts_and_no_score(learned, tmp_path):
+    with pytest.raises(JobFailed, match=r"\d+ parametric and \d+ contextual .* needs 5 of each"):
+        science.run(
+            {
+                "kind": "probe",
+                "preset": "smoke",
+                "model": {"run": learned.folder},
+                "checkpoints": [0],
+            },
+            tmp_path,
+        )
+    assert not [name for name in LocalReporter(tmp_path).series if name.startswith("f1")]
+
+
+def test_biography_prompts_have_one_source_and_their_length_tells_nothing(over_training, learned):
+    model = LanguageModel.load(learned.folder / "checkpoints/step-360")
+    rows = examples_of(over_training, 360)
+    kept = [row for row in rows if row["set"] in ("train", "validation", "test")]
+    assert all(
+        (f" {row['expected']}." in row["prompt"]) == (row["source"] == "contextual") for row in kept
+    )
+    lengths = [
+        Counter(map(len, model.encode([row["prompt"] for row in kept if row["source"] == source])))
+        for source in ("parametric", "contextual")
+    ]
+    assert lengths[0] == lengths[1]
+    assert not {row["title"] for row in rows if row["set"] == "conflict"} & {
+        row["title"] for row in kept if row["set"] != "test"
+    }
+
+
+def test_a_saved_probe_gives_the_runs_verdicts_and_refuses_another_model(
+    over_training, learned, byte_level, tmp_path
+):
+    folder, rows = (
+        over_training.folder / "probes/step-360",
+        [row for row in examples_of(over_training, 360) if row["set"] == "test"],
+    )
+    prompts, expected = (
+        [row["prompt"] for row in rows],
+        [row["probability_parametric"] for row in rows],
+    )
+    probe, model = science.load_probe(folder, learned.folder / "checkpoints/step-360")
+    assert [
+        row["probability_parametric"] for row in probe.attribute(model, prompts)
+    ] == pytest.approx(expected, abs=1e-4)
+    applied = science.run(
+        {"kind": "attribute", "probe": {"run": over_training.folder}, "prompts": prompts}, tmp_path
+    )
+    assert [row["probability_parametric"] for row in examples_of(applied, 360)] == pytest.approx(
+        expected, abs=1e-4
+    )
+
+    with pytest.raises(JobFailed, match="weights differ"):
+        science.load_probe(folder, learned.folder / "checkpoints/step-240")
+    assert science.load_probe(folder, learned.folder / "checkpoints/step-240", transfer=True)
+    with pytest.raises(JobFailed, match="shape"):
+        science.load_probe(folder, byte_level.folder / "checkpoints/step-6", transfer=True)
+
+
+def test_a_probe_of_a_real_model_from_facts_with_its_transfer_sets(hub_model, tmp_path):
+    hub_model(SMOL)
+    known = {
+        "France": "Paris",
+        "Japan": "Tokyo",
+        "Italy": "Rome",
+        "Spain": "Madrid",
+        "Germany": "Berlin",
+        "Egypt": "Cairo",
+        "Russia": "Moscow",
+        "Peru": "Lima",
+    }
+    unknown = {
+        f"{start}vath": f"{start}mar"
+        for start in ("Zor", "Quel", "Bri", "Dun", "Kel", "Tor", "Nim", "Gar")
+    }
+    facts, questions = tmp_path / "facts.jsonl", tmp_path / "questions.jsonl"
+    facts.write_text(
+        "\n".join(json.dumps({"subject": s, "object": o}) for s, o in (known | unknown).items())
+    )
+    asked = [("France", "Paris"), ("Italy", "Rome"), ("Zorvath", "Quelmar")]
+    questions.write_text(
+        "\n".join(
+            json.dumps(
+                {
+                    "question": f"What is the capital of {s}?",
+                    "answer": o,
+                    "context": f"The capital of {s} is {o}.",
+                    "title": s,
+                }
+            )
+            for s, o in asked
+        )
+    )
+    spec = {
+        "kind": "probe",
+        "preset": "smoke",
+        "model": {"hub": SMOL},
+        "facts": {
+            "dataset": facts,
+            "question": "What is the capital of {subject}?",
+            "statement": "The capital of {subject} is {object}.",
+        },
+        "transfer": {"squad": questions, "webquestions": questions},
+        "encoder": {"hub": "sentence-transformers/all-MiniLM-L6-v2"},
+    }
+    run = science.run(spec, tmp_path / "out")
+    assert {
+        f"f1/{name}"
+        for name in (
+            "ftg/final_lr",
+            "lte/layer_mlp",
+            "bag_of_words",
+            "embeddings",
+            "shuffled_labels",
+        )
+    } < set(run.summary)
+    rows = examples_of(run, 0)
+    assert {
+        row["title"] for row in rows if row["set"] == "train" and row["source"] == "parametric"
+    } < set(known)
+    for name, count, has_answer in (
+        ("squad", 1, True),
+        ("dual source", 2, True),
+        ("decoy", 2, True),
+        ("irrelevant context", 2, False),
+        ("webquestions", 3, False),
+    ):
+        assert [
+            mentions(row["prompt"], [row["expected"]]) for row in rows if row["set"] == name
+        ] == [has_answer] * count
+    assert len(run.report()["confounds"].rows) == 6 and len(run.report()["mismatch"].rows) == 2
+    assert science.load_probe(run.folder / "probes/step-0")[0].card.positive_class == "parametric"

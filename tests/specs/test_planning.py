@@ -1,0 +1,260 @@
+import re
+
+import pytest
+
+from core.errors import Invalid, TooLarge
+from core.specs.documents import parse_document
+from core.specs.examples import example_specs
+from core.specs.kinds import KINDS
+from core.specs.messages import validated
+from core.specs.planning import new_id, plan
+from core.specs.submitted import NewExperiment
+from tests.support import experiment, train
+
+PAPER = {"kind": "train"}
+HUB = {"hub": "EleutherAI/pythia-70m"}
+BASE = train(name="base")
+ON_BASE = {"model": {"run": "base"}}
+
+
+def planned(*runs):
+    return plan(validated(NewExperiment, experiment(*runs)))
+
+
+@pytest.mark.parametrize(
+    ("runs", "pointer", "mend"),
+    [
+        ([train(corpus={"noize": 0.1})], "/runs/0/corpus/noize", "did you mean 'noise'"),
+        ([train(zzz=1)], "/runs/0/zzz", "the keys here are .*corpus"),
+        ([train(corpus={"noise": 5})], "/runs/0/corpus/noise", "less than or equal to 1"),
+        (
+            [train(corpus={"entities": 5000})],
+            "/runs/0/corpus/entities",
+            "the pools make 1728; lower",
+        ),
+        (
+            [PAPER | {"corpus": {"entities_per_document": 4}}],
+            "/runs/0/architecture/context",
+            "raise it to 584",
+        ),
+        (
+            [PAPER | {"architecture": {"heads": 7}}],
+            "/runs/0/architecture/heads",
+            r"use one of \[1, 2, 4",
+        ),
+        ([PAPER | {"architecture": {"width": 8192}}], "/runs/0/architecture", "past the limit"),
+        (
+            [train(sweep={"seed": list(range(40)), "corpus.noise": [0] * 40})],
+            "/runs/0/sweep",
+            "1600 runs",
+        ),
+        ([train(sweep={"corpus.noise": [0, 2]})], "/runs/0/sweep/corpus.noise", "equal to 1"),
+        (
+            [train(sweep={"corpos.noise": [0]})],
+            "/runs/0/sweep/corpos.noise",
+            "did you mean 'corpus'",
+        ),
+        ([train(sweep={"kind": ["probe"]})], "/runs/0/sweep/kind", "can't be swept"),
+        ([train(evaluation={"k": "some"})], "/runs/0/evaluation/k", "integer.*'all'"),
+        ([train(evaluation={"distractors": 9})], "/runs/0/evaluation/distractors", "lower this"),
+        (
+            [train(training={"checkpoint_steps": [99]})],
+            "/runs/0/training/checkpoint_steps",
+            "past the run's 40",
+        ),
+        ([{"kind": "trane"}], "/runs/0/kind", "'train'"),
+        ([{}], "/runs/0/kind", "Give a kind"),
+        ([BASE, BASE], "/runs/1/name", "rename"),
+        ([{"kind": "checkpoint_eval"}], "/runs/0/model", "required"),
+        ([{"kind": "checkpoint_eval", **ON_BASE}, BASE], "/runs/0/model/run", "No run above"),
+        (
+            [BASE, {"kind": "checkpoint_eval", "checkpoints": [7], **ON_BASE}],
+            "/runs/1/checkpoints",
+            r"it has \[20, 40\]",
+        ),
+        (
+            [BASE, {"kind": "post_train", "corpus": {"entities": 50}, **ON_BASE}],
+            "/runs/1/corpus/entities",
+            "at most 32",
+        ),
+        (
+            [BASE, {"kind": "attribute", "probe": {"run": "base"}, "prompts": ["a"]}],
+            "/runs/1/probe/run",
+            "name a probe run",
+        ),
+        (
+            [BASE, train(fork={"run": "base", "step": 20}, corpus={"entities": 30})],
+            "/runs/1/corpus/entities",
+            "can't change",
+        ),
+        (
+            [{"kind": "pythia_eval", "model": {"folder": "../etc"}}],
+            "/runs/0/model/folder",
+            "not allowed",
+        ),
+        (
+            [{"kind": "pythia_eval", "model": {"folder": "a"}, "revisions": ["a/../.."]}],
+            "/runs/0/revisions/0",
+            "not allowed",
+        ),
+        (
+            [{"kind": "pythia_eval", "model": HUB, "revisions": ["step1", "final"]}],
+            "/runs/0/revision_steps",
+            "'final'",
+        ),
+        (
+            [{"kind": "pythia_eval", "model": HUB, "facts": {"dataset": "d"}}],
+            "/runs/0/facts/question",
+            "its own question",
+        ),
+        (
+            [{"kind": "pythia_eval", "model": HUB, "facts": {"question": "{subject.x}"}}],
+            "/runs/0/facts/question",
+            "{subject}",
+        ),
+        (
+            [{"kind": "probe", "model": HUB, "facts": {}, "passages": {"wiki": "w"}}],
+            "/runs/0/facts",
+            "exactly one",
+        ),
+    ],
+)
+def test_a_bad_spec_is_told_the_field_and_the_mend(runs, pointer, mend):
+    with pytest.raises(Invalid) as refusal:
+        planned(*runs)
+    assert re.search(mend, dict(refusal.value.faults)[pointer])
+
+
+def test_a_sweep_is_a_grid_and_a_dependant_follows_each_of_its_runs():
+    base = train(
+        name="base",
+        corpus={"zipf_alpha": 1},
+        evaluation={"k": 7},
+        sweep={"corpus.noise": [0, 0.1], "seed": [1, 2]},
+    )
+    runs = planned(base, {"kind": "checkpoint_eval", **ON_BASE})
+    assert [
+        (run.spec.corpus.noise, run.spec.corpus.world_seed, run.spec.corpus.zipf_alpha)
+        for run in runs[:4]
+    ] == [(0, 1, 1), (0, 2, 1), (0.1, 1, 1), (0.1, 2, 1)]
+    assert [run.spec.model.run for run in runs[4:]] == [run.id for run in runs[:4]]
+    assert runs[7].variation == {"base.corpus.noise": 0.1, "base.seed": 2}
+    assert (runs[7].spec.preset, runs[7].spec.evaluation.k) == ("smoke", 7)
+
+
+def test_the_paper_presets_are_the_papers_tables():
+    paper, strict, single = (
+        run.spec
+        for run in planned(
+            PAPER, PAPER | {"preset": "paper_strict"}, PAPER | {"corpus": {"variant": "single"}}
+        )
+    )
+    model, training = paper.architecture, paper.training
+    assert (model.layers, model.width, model.heads, model.feedforward_ratio, model.context) == (
+        8,
+        512,
+        8,
+        4,
+        512,
+    )
+    assert (training.steps, training.batch_size, training.learning_rate, training.weight_decay) == (
+        16_000,
+        128 * 512,
+        4e-4,
+        0.1,
+    )
+    assert (
+        strict.architecture.dropout,
+        strict.training.warmup_fraction,
+        strict.corpus.vocabulary,
+    ) == (0.1, 0, "gpt2")
+    assert (paper.corpus.entities_per_document, single.corpus.entities_per_document) == (3, 1)
+
+
+def test_a_fork_inherits_its_parent_and_makes_it_keep_the_optimizer():
+    parent, fork = planned(
+        train(name="base", seed=3, corpus={"noise": 0.2, "zipf_alpha": 1}),
+        {"kind": "train", "seed": 4, "fork": {"run": "base", "step": 20}, "corpus": {"noise": 0}},
+    )
+    assert parent.spec.training.keep_optimizer == [20]
+    assert (
+        fork.spec.corpus.noise,
+        fork.spec.corpus.zipf_alpha,
+        fork.spec.corpus.world_seed,
+        fork.spec.seed,
+    ) == (0, 1, 3, 4)
+
+
+def test_pythias_schedules():
+    whole, spaced, main = (
+        run.spec
+        for run in planned(
+            {
+                "kind": "pythia_eval",
+                "model": HUB,
+                "sweep": {"revisions": ["pythia_all", "pythia_log", ["main"]]},
+            }
+        )
+    )
+    assert len(whole.revision_names) == 154 and set(spaced.revision_names) < set(
+        whole.revision_names
+    )
+    assert (whole.step_of("step512"), main.step_of("main")) == (512, 143_000)
+
+
+@pytest.mark.parametrize("name", example_specs())
+def test_each_example_is_valid(name):
+    assert plan(validated(NewExperiment, parse_document(example_specs()[name].encode())))
+
+
+def test_each_kind_has_an_adapter():
+    from core.jobs import ADAPTERS
+
+    assert set(ADAPTERS) == set(KINDS)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rate: 4e-4\r\nname: no\r\nday: 2027-01-01\r\né: 1",
+        '{\t"rate": 4e-4, "name": "no", "day": "2027-01-01", "é": 1}',
+    ],
+)
+def test_a_spec_reads_the_same_however_it_was_saved(text, encoding):
+    assert parse_document(text.encode(encoding)) == {
+        "rate": 0.0004,
+        "name": "no",
+        "day": "2027-01-01",
+        "é": 1,
+    }
+
+
+def test_an_id_stays_text_in_yaml():
+    assert all(parse_document(id.encode()) == id for id in (new_id() for _ in range(300)))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a: 1\n b: [", "line 2"),
+        ("a: 1\na: 2", "duplicate key"),
+        ('{"a": 1, "a": 2}', "given twice"),
+        ("[" * 100_000, "nests deeper"),
+        ("a: " + "[" * 5000, "nests deeper"),
+        ("&a [*a]", "nests deeper"),
+        (
+            "a0: &a0 [x, x]\n"
+            + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)),
+            "aliases",
+        ),
+        ("a: !!python/object/apply:os.getcwd []", "constructor"),
+        ("a: !!binary eA==", "only text"),
+        ('"\\u0000"', "NUL"),
+        ("#" * 2**21, "bytes at most"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_document_that_is_broken_or_past_a_limit_is_refused(text, cause):
+    with pytest.raises((Invalid, TooLarge), match=cause):
+        parse_document(text.encode())

@@ -1,0 +1,217 @@
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import text, update
+
+from core.errors import Conflict, KnowlabError
+from core.reporting import stage_json
+from core.store import queue
+from core.store.queue import LeaseLost
+from core.store.schema import migrate
+from core.store.tables import Pulse, Run, Table
+from core.version import source_hash
+from tests.support import experiment, train, until
+from tests.support.service import CPU, Service
+from tests.support.stand_ins import StandIn
+from worker.service import Worker
+
+BASE = train(name="base")
+ANALYSIS = {"name": "analysis", "kind": "checkpoint_eval", "model": {"run": "base"}}
+
+
+def succeed(service, value=0.5):
+    lease = service.claim()
+    job = service.reporter(lease)
+    job.write(lambda _, run: setattr(run, "environment", {"source_hash": source_hash()}))
+    job.metrics(1, {"acc_pku": value})
+    job.commit(stage_json(job, "cache/result.json", value))
+    job.flush()
+    service.finish(lease)
+
+
+def test_the_migrations_make_the_tables(service):
+    with service.database.reading() as session:
+        assert (
+            compare_metadata(MigrationContext.configure(session.connection()), Table.metadata) == []
+        )
+
+
+def test_another_schema_version_is_refused(service):
+    with service.database.writing() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(Conflict, match="has schema 9999"):
+        Worker(service.settings)
+    with pytest.raises(Conflict, match="newer knowlab"):
+        migrate(service.database)
+
+
+def test_racing_claimers_break_no_quota_and_share_no_run(service):
+    for name in "ab":
+        service.submit(train(sweep={"seed": list(range(30))}), by=service.member(name, quota=2))
+    with ThreadPoolExecutor(12) as threads:
+        for _ in range(4):
+            leases = list(filter(None, threads.map(lambda _: service.claim(), range(12))))
+            assert sorted(service.run(lease.run_id)["owner"] for lease in set(leases)) == list(
+                "aabb"
+            )
+            list(threads.map(service.finish, leases))
+
+
+def test_a_queued_run_says_its_place_and_why_it_waits(service):
+    sweep = service.submit(train(sweep={"seed": [0, 1, 2]}), train(priority=1, seed=9))
+    assert service.run(sweep[0])["waiting"]["reason"] == "no_worker"
+    service.offer(CPU)
+    single, needy = service.submit(
+        train(), train(resources={"device": "gpu"}), by=service.member("b")
+    )
+    assert [service.run(id)["waiting"]["place"] for id in (*sweep, single)] == [3, 4, 5, 1, 2]
+    assert service.run(needy)["waiting"]["reason"] == "never_fits"
+    assert [service.claim().run_id for _ in range(3)] == [sweep[3], single, sweep[0]]
+
+
+def test_a_lost_lease_fences_its_writes_and_rewinds_the_metrics(service):
+    (run_id,) = service.submit()
+    stale, refused = service.claim(), threading.Event()
+    job = service.reporter(stale, lambda error: isinstance(error, LeaseLost) and refused.set())
+    job.metrics(1, {"loss": 3})
+    job.commit()
+    job.metrics(2, {"loss": 2})
+    job.flush()
+    with service.database.writing() as session:
+        session.execute(update(Run).values(lease_expires_at=0))
+    until(lambda: service.run(run_id)["state"] == "queued")
+
+    lease = service.claim()
+    assert service.run(run_id)["summary"] == {"loss": 3}
+    job.metrics(3, {"loss": 99})
+    job.commit(stage_json(job, "stale.json", 1))
+    until(refused.is_set)
+    with pytest.raises(LeaseLost):
+        service.finish(stale)
+    resumed = service.reporter(lease)
+    resumed.metrics(2, {"loss": 1, "undefined": float("nan")})
+    resumed.flush()
+    service.finish(lease)
+    assert service.client.metrics(run_id) == {"loss": {1: 3, 2: 1}}
+    assert service.client.get(f"/runs/{run_id}/artifacts")["items"] == []
+    assert [kind for kind, _ in service.client.events(run_id, "metrics")] == [
+        "metrics",
+        "rewind",
+        "metrics",
+    ]
+
+
+def test_three_losses_fail_a_run_but_preemptions_and_losses_before_a_commit_do_not_count(service):
+    (run_id,) = service.submit()
+    lost = ("lost", "killed", "It was killed")
+    for ending in (lost, lost, None, ("preempted",), ("drained",), lost):
+        lease = service.claim()
+        if not ending:
+            (job := service.reporter(lease)).commit()
+            job.flush()
+        service.finish(lease, *ending or lost)
+        assert service.run(run_id)["state"] == "queued"
+    service.finish(service.claim(), *lost)
+    assert service.run(run_id)["error"] == {
+        "code": "killed",
+        "message": "It was killed. It was lost 3 times with no new checkpoint",
+    }
+
+
+def test_leases_get_a_grace_period_after_an_outage(tmp_path):
+    with Service.running(home=tmp_path, poll_seconds=3600, lease_seconds=3600) as service:
+        (run_id,) = service.submit()
+        service.claim(lease_seconds=-1)
+        with service.database.writing() as session:
+            session.merge(Pulse(id=1, checked_at=0))
+        queue.reap(service.database, lease_seconds=60)
+        assert service.run(run_id)["state"] == "running"
+
+
+def test_a_failed_parent_ends_its_dependants_and_a_retry_revives_them(service):
+    base, analysis = service.submit(BASE, ANALYSIS)
+    lease = service.claim()
+    assert service.claim() is None and service.run(analysis)["waiting"]["reason"] == "parent"
+    service.finish(lease, "failed", "diverged", "It diverged")
+    assert service.run(analysis)["error"]["message"].endswith("which failed: It diverged")
+    with pytest.raises(KnowlabError, match="retry that one"):
+        service.client.post(f"/runs/{analysis}/retry")
+    assert service.client.post(f"/runs/{base}/retry")["id"] == base
+    succeed(service)
+    assert service.claim().run_id == analysis
+
+
+def test_an_identical_run_reuses_the_result_which_outlives_the_original(service):
+    first = service.submit(BASE, ANALYSIS)
+    succeed(service, 0.25), succeed(service, 0.75)
+    again = service.submit(BASE | {"resources": {"cpu_threads": 2}}, ANALYSIS)
+    assert [(service.run(id)["state"], service.run(id)["reused_from"]) for id in again] == [
+        ("succeeded", id) for id in first
+    ]
+    for change in ({"fresh": True}, {"seed": 1}):
+        assert [service.run(id)["state"] for id in service.submit(BASE | change, ANALYSIS)] == [
+            "queued"
+        ] * 2
+
+    with pytest.raises(KnowlabError, match="builds on"):
+        service.client.request("DELETE", f"/runs/{first[0]}")
+    service.client.request("DELETE", f"/experiments/{service.run(first[0])['experiment_id']}")
+    until(lambda: not service.database.reading().scalar(text("SELECT count(*) FROM sweeps")))
+    assert service.client.metrics(again[1]) == {"acc_pku": {1: 0.75}}
+    assert (
+        service.client.request("GET", f"/runs/{again[1]}/artifacts/cache/result.json").json()
+        == 0.75
+    )
+    service.client.request("DELETE", f"/experiments/{service.run(again[0])['experiment_id']}")
+    until(lambda: not service.objects())
+
+
+def test_a_result_of_other_code_or_of_a_moving_revision_is_not_reused(service):
+    moving = {"kind": "pythia_eval", "model": {"hub": "a/b"}}
+    pinned = moving | {"revisions": ["0" * 40]}
+    service.submit(moving, pinned)
+    succeed(service), succeed(service)
+    assert [service.run(id)["state"] for id in service.submit(moving, pinned)] == [
+        "queued",
+        "succeeded",
+    ]
+    with service.database.writing() as session:
+        session.execute(update(Run).values(environment={"source_hash": "older"}))
+    assert service.run(service.submit(pinned)[0])["state"] == "queued"
+
+
+def test_a_later_run_adopts_cached_files_and_dropped_ones_are_swept(service):
+    service.submit(train(sweep={"seed": [0, 1]}))
+    succeed(service, 0.25)
+    job = service.reporter(service.claim())
+    job.adopt("cache")
+    job.commit(stage_json(job, "a/old.json", 1), stage_json(job, "a.json", 2))
+    job.commit(drop=["a"])
+    assert job.saved.paths("") == ["a.json", "cache/result.json"]
+    until(lambda: len(service.objects()) == 2)
+
+
+def test_one_idempotency_key_makes_one_experiment(service):
+    with ThreadPoolExecutor(6) as threads:
+        first, *others = threads.map(lambda _: service.client.submit(experiment(), "key"), range(6))
+    service.claim()
+    assert all(answer == first for answer in [*others, service.client.submit(experiment(), "key")])
+    assert service.member("b").submit(experiment(), "key")["id"] != first["id"]
+    with pytest.raises(KnowlabError, match="another spec") as refusal:
+        service.client.submit(experiment(name="other"), "key")
+    assert refusal.value.status == 422
+
+
+def test_the_webhook_hears_of_each_ended_run(tmp_path):
+    with StandIn() as hook, Service.running(home=tmp_path, webhook_url=hook.url) as service:
+        ended, _ = service.submit(train(sweep={"seed": [0, 1]}))
+        service.client.post(f"/runs/{ended}/cancel")
+        until(lambda: hook.requests)
+    assert [
+        (body["id"], body["state"])
+        for body in (json.loads(request.body) for request in hook.requests)
+    ] == [(ended, "cancelled")]

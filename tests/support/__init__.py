@@ -1,0 +1,59 @@
+"""Real servers, loopback stand-ins for outside ones, and small specs. The benchmarks use them too."""
+
+import os
+import socket
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+QUIET = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "1",
+}
+
+
+def missing(what):
+    """CI has all that the tests need, so there its absence is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This needs {what}")
+
+
+def shared_file(name):
+    file = ROOT.parent / "shared" / "data" / name
+    if not file.exists():
+        pytest.skip(f"This needs the public data in {file}")
+    return file
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def until(condition, seconds=180):
+    """The condition's first true value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Still waiting for {condition}"
+        time.sleep(0.05)
+    return value
+
+
+def train(**fields):
+    return {"kind": "train", "preset": "smoke", **fields}
+
+
+def experiment(*runs, name="test"):
+    return {"name": name, "runs": list(runs) or [train()]}
+
+
+LEARNER = train(
+    preset="laptop",
+    corpus={"entities": 400, "unknown_entities": 300, "noise": 0.1, "zipf_alpha": 1},
+    training={"steps": 360, "batch_size": 48, "checkpoint_every": 120, "checkpoint_steps": [0]},
+    evaluation={"k": 50},
+)

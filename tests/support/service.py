@@ -1,0 +1,158 @@
+"""The service in this process, and `knowlab` commands as processes of their own."""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from core.settings import Settings
+from core.store import pool, queue
+from core.store.database import Database
+from core.store.policy import Device
+from knowlab import Client
+from knowlab.servers import Api, running_worker
+from tests.support import experiment, free_port, until
+from worker.reporter import StoreReporter
+from worker.service import Worker
+
+KNOWLAB = str(Path(sys.executable).with_name("knowlab"))
+CPU = Device("host", "cpu", "CPU", is_gpu=False, memory_gb=8, slots=1000)
+
+
+class Service:
+    """The API, with no worker unless a test starts one. Tests may play a job's part themselves."""
+
+    def __init__(self, settings, api):
+        self.settings, self.url, self.token = settings, api.url, api.admin_token
+        self.database, self._api = Database(settings), api
+        self.client, self.http = Client(api.url, api.admin_token), self.http_as(api.admin_token)
+        self.environment = os.environ | {"KNOWLAB_URL": self.url, "KNOWLAB_TOKEN": self.token}
+
+    @classmethod
+    @contextmanager
+    def running(cls, **settings):
+        settings = Settings(**{"poll_seconds": 0.2, "requests_per_second": 1e6} | settings)
+        api = Api(settings)
+        with api.running():
+            service = cls(settings, api)
+            yield service
+        service.database.engine.dispose()
+
+    def http_as(self, token):
+        return httpx.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=120,
+        )
+
+    def member(self, name, **fields):
+        return Client(self.url, self.client.post("/users", {"name": name, **fields})["token"])
+
+    def submit(self, *runs, by=None):
+        return [run["id"] for run in (by or self.client).submit(experiment(*runs))["runs"]]
+
+    def run(self, run_id):
+        return self.client.get(f"/runs/{run_id}")
+
+    def wait(self, run_id):
+        return self.client.get(f"/runs/{run_id}/wait", seconds=110)
+
+    @contextmanager
+    def worker(self, **settings):
+        worker = Worker(self.settings.model_copy(update=settings))
+        self._api.wakers.append(worker.wake)
+        with running_worker(worker):
+            yield worker
+
+    def offer(self, *devices):
+        with self.database.writing() as session:
+            pool.register(session, devices[0].worker, devices, 3600)
+
+    def claim(self, device=CPU, lease_seconds=3600):
+        claim = queue.claim(self.database, device, lease_seconds)
+        return claim and claim.lease
+
+    def finish(self, lease, *ending):
+        queue.finish(self.database, lease, queue.Ending(*ending or ["succeeded"]))
+
+    def reporter(self, lease, on_failure=print):
+        scratch = Path(tempfile.mkdtemp(dir=self.settings.home))
+        return StoreReporter(self.settings, lease, scratch, on_failure)
+
+    def objects(self):
+        return sorted(
+            path for path in (self.settings.home / "artifacts").rglob("*") if path.is_file()
+        )
+
+    def command(self, *arguments, **options):
+        return subprocess.run(
+            [KNOWLAB, *map(str, arguments)],
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            **options,
+        )
+
+
+class Lab:
+    """PostgreSQL, Redis and S3, with the API and each worker as a process."""
+
+    def __init__(self, folder, postgres, redis, s3, **settings):
+        self.folder, self.postgres, self.redis, self.s3 = folder, postgres, redis, s3
+        self.port, self.bucket, token = (
+            free_port(),
+            f"test-{secrets.token_hex(4)}",
+            secrets.token_hex(16),
+        )
+        self.settings = {
+            "database_url": postgres.new_database(),
+            "redis_url": redis.url,
+            "s3_bucket": self.bucket,
+            "admin_token": token,
+        } | settings
+        self.client = Client(f"http://127.0.0.1:{self.port}", token)
+        self.processes = {}
+
+    def __enter__(self):
+        self.start_api()
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes.values():
+            process.kill()
+            process.wait()
+
+    def start(self, name, *arguments, executable=KNOWLAB, **settings):
+        settings = self.settings | {"home": self.folder / name} | settings
+        environment = (
+            os.environ
+            | self.s3.environment
+            | {f"KNOWLAB_{key.upper()}": str(value) for key, value in settings.items()}
+        )
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self.processes[name] = subprocess.Popen(
+                [executable, *arguments], env=environment, stdout=log, stderr=log, cwd=self.folder
+            )
+        return self.processes[name]
+
+    def start_api(self):
+        self.start("api", "serve", "--port", str(self.port))
+        until(self._answers)
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def jobs_of(self, name):
+        return psutil.Process(self.processes[name].pid).children()
+
+    def _answers(self):
+        assert self.processes["api"].poll() is None, self.log("api")
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.client.url}/health").is_success
+        return False
