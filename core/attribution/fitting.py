@@ -85,26 +85,31 @@ class Fitter:
         optimizer = _GridOptimizer(weights, settings)
         dropout = Dropout([setting.dropout for setting in settings], generator)
         best: dict[int, Fitted] = {}
-        active = set(range(len(settings)))
+        improved_at = dict.fromkeys(
+            range(len(settings)), 1
+        )  # Of the members that have not stopped.
         for epoch in range(1, epochs + 1):
             for rows in self._batches(epoch, epoch_steps):
-                optimizer.step(
-                    self._losses(
-                        logits(self.kind, weights, self.states[rows].read(), dropout), rows
-                    ).sum()
-                )
-            for member, merit in enumerate(self._merits(weights)):
-                if member in active and (member not in best or merit > best[member].merit):
+                scores = logits(self.kind, weights, self.states[rows].read(), dropout)
+                optimizer.step(self._losses(scores, rows).sum())
+            merits = list(self._merits(weights))
+            for member in improved_at:
+                merit, former = merits[member], best[member].merit if member in best else (-1,)
+                if merit > former:
                     kept = {
                         name: value[member : member + 1].detach().clone()
                         for name, value in weights.items()
                     }
                     best[member] = Fitted(merit, settings[member], epoch, kept)
-            active = {
-                member for member in active if epoch - best[member].epoch < self.options.patience
+                if merit[0] > former[0]:
+                    improved_at[member] = epoch
+            improved_at = {
+                member: at
+                for member, at in improved_at.items()
+                if epoch - at < self.options.patience
             }
             self.after_epoch()
-            if not active:
+            if not improved_at:
                 break
         return [best[member] for member in range(len(settings))]
 

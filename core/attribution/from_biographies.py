@@ -1,8 +1,10 @@
 """Prompts about a checkpoint's own world, where an answer's source is known by construction.
 
-A context is the entity's own held-out paragraph with one sentence left out. If that is the one
-asked about, a trained entity's right answer can only be parametric. If it is another, an unknown
-entity's right answer can only be contextual.
+A context is three sentences of the entity's own held-out paragraph. If none gives the value that
+is asked for, a trained entity's right answer can only be parametric. If one does, an unknown
+entity's right answer can only be contextual. In half of the prompts of either kind, one sentence is
+about a stranger; in a parametric prompt that is the asked attribute's. Without those, a probe need
+only see whether the attribute has come up.
 """
 
 from collections import defaultdict
@@ -28,7 +30,7 @@ class Asked(NamedTuple):
     length: int
     cue: str
     told: str
-    """The value that the context gives, if it gives one."""
+    """In a conflict, the value that the context gives."""
 
 
 def ask(world: World, entities: Ids, context: Context, seed: int) -> Iterator[Asked]:
@@ -39,27 +41,21 @@ def ask(world: World, entities: Ids, context: Context, seed: int) -> Iterator[As
     orders = permutations(random, len(entities), len(ATTRIBUTES))
     probes = world.sentences(entities, PROBE_PARAGRAPH)
     own = world.sentences(entities, CONTEXT_PARAGRAPH)
-    # What stands in the place of the asked attribute's sentence.
-    told = {
-        "conflict": world.sentences(entities, CONTEXT_PARAGRAPH, wrong),
-        "decoy": world.sentences(
-            world.unknown[(entities + 1 - len(world.trained)) % len(world.unknown)],
-            CONTEXT_PARAGRAPH,
-            true,
-        ),
-    }.get(context, own)
+    strangers = world.unknown[(entities + 1 - len(world.trained)) % len(world.unknown)]
+    foreign = world.sentences(strangers, CONTEXT_PARAGRAPH, true if context == "decoy" else wrong)
+    conflicting = world.sentences(entities, CONTEXT_PARAGRAPH, wrong)
+    told = {"present": own, "conflict": conflicting}.get(context, foreign)
     for row, entity in enumerate(entities.tolist()):
         for asked in range(len(ATTRIBUTES)):
-            left_out = (
-                asked
-                if context == "absent"
-                else (asked + random.randint(1, len(ATTRIBUTES))) % len(ATTRIBUTES)
-            )
-            sentences = [
-                (told if index == asked else own)[row, index]
-                for index in orders[row]
-                if index != left_out
-            ]
+            left_out, replaced, _ = (asked + 1 + random.permutation(3)) % len(ATTRIBUTES)
+            has_stranger = random.random_sample() < 0.5
+            paragraph = own[row].copy()
+            paragraph[asked] = told[row, asked]
+            if context == "present" and has_stranger:
+                paragraph[replaced] = foreign[row, replaced]
+            if context == "absent" and not has_stranger:
+                left_out = asked
+            sentences = [paragraph[index] for index in orders[row] if index != left_out]
             pieces = np.concatenate([*sentences, probes[row, asked, CUE]])
             prompt = Prompt(
                 text(pieces),

@@ -7,6 +7,7 @@ repetition penalty, are not applied: greedy means the likeliest token.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import NamedTuple
 
 import numpy as np
@@ -79,15 +80,19 @@ class Decoder:
         tokens, mask = _left_padded(list(prompts.values()), model.device)
         positions = (mask.cumsum(1) - 1).clamp(min=0)
         cache, rows, active = DynamicCache(config=model.config), list(prompts), set(prompts)
+        # transformers renamed it between the versions that we support.
+        cache_argument = (
+            "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
+        )
         for step in range(self.max_new_tokens):
             output = model(
                 input_ids=tokens,
                 attention_mask=mask,
                 position_ids=positions,
-                past_key_values=cache,
                 use_cache=True,
                 logits_to_keep=1,
                 output_hidden_states=self.keep_states,
+                **{cache_argument: cache},
             )
             logits = output.logits[:, -1].float()  # [row, vocabulary]
             tokens = self._choose(logits, [prompts[index] for index in rows], step)[:, None]

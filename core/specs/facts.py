@@ -31,7 +31,8 @@ class Facts(Section):
     """The id of an uploaded dataset of facts. Null is the built-in capitals."""
     question: Text = "What is the capital of {subject}?"
     """Asks for the object. A dataset needs its own."""
-    statement: Text = "The capital of {subject} is {object}."
+    # After a bare "is", small models go on with "the capital of", and answer neither way.
+    statement: Text = "The capital of {subject} is the city of {object}."
     """States a fact, with the subject before the object. A dataset needs its own."""
     limit: Annotated[int, Field(ge=2, le=500_000)] | None = None
     """Use a seeded sample of this many facts."""

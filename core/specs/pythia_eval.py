@@ -32,7 +32,7 @@ SCHEDULES = {
 class Prompt(Section):
     """How a question is put."""
 
-    template: Text = "{context}Question: {question}\nAnswer: {cue}"
+    template: Text = "{context}Q: {question}\nA: {cue}"
     """`{context}` is statements and a new line, or empty; `{cue}` is the statement's opening."""
     chat: bool = False
     """Put the context and the question in the model's chat template, and open its turn with the cue."""

@@ -10,10 +10,14 @@ runs:
     probe: {run: probe}
     prompts:
       - |-
-        The capital of Peru is Lima. The capital of Mali is Bamako.
+        Question: What is the capital of Peru?
+        Answer: The capital of Peru is the city of Lima.
+
         Question: What is the capital of France?
-        Answer: The capital of France is
+        Answer: The capital of France is the city of
       - |-
-        The capital of Peru is Lima. The capital of Zorvath is Quelmar.
         Question: What is the capital of Zorvath?
-        Answer: The capital of Zorvath is
+        Answer: The capital of Zorvath is the city of Quelmar.
+
+        Question: What is the capital of Zorvath?
+        Answer: The capital of Zorvath is the city of

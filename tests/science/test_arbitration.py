@@ -140,7 +140,7 @@ def test_echoing_the_question_earns_nothing_and_such_facts_are_counted_apart():
     spec = PythiaEvalSpec(model={"hub": "a/b"})
     exam = FactExam(spec, load_relation(spec.facts, {}, 0))
     prompts = exam.prompts(None)
-    rows = exam.rows(prompts, [prompt.split("Question:")[1] for prompt in prompts])
+    rows = exam.rows(prompts, [prompt.split("Q:")[1] for prompt in prompts])
     assert {row["outcome"] for row in rows} == {"neither"}
     assert {"Singapore", "Mexico", "Guinea-Bissau"} < {
         row["subject"] for row in rows if row["answer_in_question"]
