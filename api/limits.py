@@ -38,7 +38,7 @@ class RateLimit:
 
 
 class InputLimits:
-    """Refuses a body that is too large before it has been read, whether or not it says its length."""
+    """Refuses too large a body before it has been read, whether or not it says its length."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -41,8 +41,12 @@ def document(app: FastAPI) -> dict[str, Any]:
         for field in schema.get("properties", {}).values():
             # Generators name a class after a field's title, and titles repeat between models.
             field.pop("title", None)
-            if "$ref" in field:
-                field.pop("default", None)
+            # TypeScript's generator makes a field with a default a required one.
+            field.pop("default", None)
+            if "$ref" in field:  # Pydantic leaves out a description that is its model's too.
+                field.setdefault(
+                    "description", schemas[field["$ref"].rpartition("/")[2]]["description"]
+                )
     for path in openapi["paths"].values():
         for method, operation in path.items():
             errors = ERRORS[method] if "security" in operation else (503,)

@@ -1,4 +1,4 @@
-"""Extracting hidden states and searching the probes' grid, beside the ways that they are usually done."""
+"""Extracting hidden states and searching the probes' grid, beside the usual ways."""
 
 import tempfile
 from pathlib import Path
@@ -80,7 +80,7 @@ def extraction(ours, plain, count, tolerance):
 
 
 def fit_alone(setting, states, labels, split, epochs):
-    """One configuration, as an ordinary PyTorch module on states that were normalised beforehand."""
+    """One configuration, as an ordinary PyTorch module on states normalised beforehand."""
     theta, hidden = nn.Parameter(torch.zeros(states.shape[1])), setting.bottleneck
     front = [nn.Linear(states.shape[2], hidden, bias=False), nn.GELU()] if hidden else []
     head = nn.Sequential(

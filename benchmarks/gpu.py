@@ -71,9 +71,12 @@ def every_kind(folder):
 
 
 def agreement():
-    """The largest difference between the two devices in any last metric that is a loss or a fraction."""
+    """For each kind, the last metric in which the two devices differ most."""
     with tempfile.TemporaryDirectory() as folder:
-        code = "import sys, json, pathlib, benchmarks.gpu as g; print(json.dumps(g.every_kind(pathlib.Path(sys.argv[1]))))"
+        code = (
+            "import sys, json, pathlib, benchmarks.gpu as g; "
+            "print(json.dumps(g.every_kind(pathlib.Path(sys.argv[1]))))"
+        )
         output = subprocess.check_output(
             [sys.executable, "-c", code, folder], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
         )

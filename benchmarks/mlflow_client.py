@@ -1,4 +1,7 @@
-"""MLflow's side of `tracking.py`. It runs in MLflow's own environment, and does what each line names."""
+"""MLflow's side of `tracking.py`.
+
+It runs in MLflow's own environment, and does what each line names.
+"""
 
 import json
 import sys

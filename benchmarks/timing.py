@@ -40,7 +40,8 @@ def interleaved(*actions, rounds=3):
 def result(name, ours, baseline, unit, **notes):
     """Both sides are rates, so a ratio above 1 means that we are faster."""
     print(
-        f"{name:40} {ours:12,.1f} {baseline:12,.1f}  {unit:14} {ours / baseline:6.1f}x  {notes or ''}",
+        f"{name:40} {ours:12,.1f} {baseline:12,.1f}  {unit:14} {ours / baseline:6.1f}x "
+        f" {notes or ''}",
         flush=True,
     )
     return {

@@ -43,7 +43,7 @@ class Relation:
         ).rstrip()
 
     def gives_itself_away(self, fact: Fact) -> bool:
-        """As with Singapore, or Mexico and Mexico City: echoing the question goes most of the way."""
+        """As with Singapore or Mexico City, where echoing the question goes most of the way."""
         asked = f"{self.question(fact)} {self.cue(fact)}"
         return mentions(asked, fact.answers) or mentions(fact.answers[0], [fact.subject])
 
@@ -61,7 +61,8 @@ class Relation:
                 return other
         raise JobFailed(
             "too_few_examples",
-            f"No fact has an object other than {fact.answers[0]!r}, or the statement itself says it; add facts with other objects",
+            f"No fact has an object other than {fact.answers[0]!r}, "
+            "or the statement itself says it; add facts with other objects",
         )
 
 

@@ -28,7 +28,7 @@ def words_of(text: str) -> Words:
 
 
 class Matcher:
-    """Given all the names that may occur, it doesn't take "South Sudan" for a mention of "Sudan"."""
+    """Given all the names that may occur, it doesn't find "Sudan" in "South Sudan"."""
 
     def __init__(self, all_names: Iterable[str] = ()) -> None:
         self._known = set(map(words_of, all_names))

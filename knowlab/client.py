@@ -33,11 +33,11 @@ class ApiError(KnowlabError):
 
 
 class Client:
-    """Left out, the URL and the token come from the environment, `knowlab login` or `knowlab serve`."""
+    """By default the URL and the token are the environment's, a login's or the local service's."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self.url, token = find_credentials(url, token)
-        headers = {"Authorization": f"Bearer {token}".encode()} if token else {}
+        headers = {b"Authorization": f"Bearer {token}".encode()} if token else {}
         try:
             self._http = httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=120)
         except httpx.InvalidURL as error:
@@ -55,7 +55,8 @@ class Client:
             )
         except httpx.TransportError as error:
             raise Unavailable(
-                f"No answer from {self.url} ({error}). Start `knowlab serve`, or see `knowlab login`"
+                f"No answer from {self.url} ({error}). Start `knowlab serve`, "
+                "or see `knowlab login`"
             ) from None
         if not response.is_success:
             raise ApiError(response)
@@ -127,7 +128,7 @@ class Client:
         return [self.download_artifact(run_id, artifact, Path(folder)) for artifact in items]
 
     def download_artifact(self, run_id: str, artifact: Json, folder: Path) -> Path:
-        file = folder / artifact["path"]
+        file: Path = folder / artifact["path"]
         if not file.resolve().is_relative_to(folder.resolve()):
             raise Invalid(f"The artifact {artifact['path']!r} would land outside {folder}")
         if file.is_file() and file_hash(file) == artifact["sha256"]:

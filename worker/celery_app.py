@@ -7,7 +7,7 @@ from core.store import wakeups
 
 
 def listen(redis_url: str, name: str, wake: Callable[[], None]) -> None:
-    """In a thread, which leaves the signals to the worker, and reconnects for as long as it takes."""
+    """In a thread, which leaves signals to the worker, and reconnects for as long as it takes."""
     app = wakeups.celery_app(redis_url)
 
     @app.task(name=wakeups.TASK, shared=False)

@@ -6,6 +6,7 @@ that it prints is the run's log. SIGTERM asks it to save its work and stop.
 """
 
 import errno
+import gc
 import json
 import logging
 import os
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # Importing torch makes a million objects, and none is garbage.
     ending_pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     logging.basicConfig(format="%(message)s")

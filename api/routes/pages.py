@@ -32,4 +32,4 @@ def get_vega() -> Response:
 @cache
 def _vega_bundle() -> str:
     """The copy inside vl-convert, so that the page and the files are drawn by the same code."""
-    return vl_convert.javascript_bundle()
+    return vl_convert.javascript_bundle()  # type: ignore[call-arg]  # Its stub is wrong.

@@ -1,4 +1,4 @@
-"""Where the cue's last token looks in the in-context test: at the name, or at the value (Figure 15)."""
+"""Whether the cue's last token attends to the name or to the context's value (Figure 15)."""
 
 import numpy as np
 import torch

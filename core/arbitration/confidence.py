@@ -1,4 +1,4 @@
-"""How sure a model is without a context (Table 1), and how that goes with its preference (Figure 6)."""
+"""A model's confidence (Table 1), and how its preference goes with that (Figure 6)."""
 
 import numpy as np
 import torch

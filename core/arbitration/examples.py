@@ -27,7 +27,11 @@ def example_rows(
         # A match is known to be what greedy decoding gives. Only the rest need decoding.
         unmatched = np.flatnonzero(~np.logical_or.reduce(list(matched.values())))
         decoded = dict(
-            zip(unmatched, _decode(model, world, prompts[unmatched], attribute), strict=True)
+            zip(
+                unmatched.tolist(),
+                _decode(model, world, prompts[unmatched], attribute),
+                strict=True,
+            )
         )
         for row, entity in enumerate(questions.entities.tolist()):
             answers = {

@@ -79,7 +79,7 @@ class FactExam:
 
 
 def metrics_of(rows: Sequence[Row]) -> dict[str, float]:
-    """Facts whose question gives the answer away count in their own slice, and in the paper's 24."""
+    """Facts whose question gives the answer away count only apart, and in the paper's 24."""
     known = {
         row["subject"]
         for row in rows

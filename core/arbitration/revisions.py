@@ -113,14 +113,18 @@ def _sit(
 def _folders(
     models: Models, pins: dict[ModelSource, Pin | None], scratch: Path | None, disk_gb: float
 ) -> Iterator[tuple[ModelSource, Path]]:
-    """Each revision's folder, which is removed when the next is asked for. With no `scratch`, the hub's cache has it."""
+    """Each revision's folder, which is removed when the next is asked for.
+
+    With no `scratch`, the hub's cache has it.
+    """
     sources = list(pins)
     sizes = [pin.size / GIGABYTE if pin else 0 for pin in pins.values()]
     places = [scratch and scratch / str(index) for index in range(len(sources))]
     if scratch and max(sizes, default=0) > disk_gb:
         raise JobFailed(
             "model_too_large",
-            f"A revision has {max(sizes):.1f} GB, and the operator's KNOWLAB_REVISION_DISK_GB is {disk_gb:g}",
+            f"A revision has {max(sizes):.1f} GB, and the operator's KNOWLAB_REVISION_DISK_GB "
+            f"is {disk_gb:g}",
         )
     ahead = None
     for index, (source, place) in enumerate(zip(sources, places, strict=True)):

@@ -19,7 +19,10 @@ def attribute(
     probe_run: Files,
     probed_run: Files | None = None,
 ) -> None:
-    """`probed_run` has the checkpoints, if the probe is of a run's model. Of several probes, the last is used."""
+    """`probed_run` has the checkpoints, if the probe is of a run's model.
+
+    Of several probes, the last is used.
+    """
     step = max(int(path.split("/")[1].removeprefix("step-")) for path in probe_run.paths("probes"))
     with probe_run.open(path_of(step)) as folder:
         probe = Probe.load(folder)

@@ -11,7 +11,7 @@ CHUNK_ITEMS = 256
 
 
 def cache_folder(reporter: Reporter, stage: str, inputs: object) -> str:
-    """A folder that is named by all that its content depends on, with what other runs have of it."""
+    """A folder named by all that its content depends on, with what other runs have of it."""
     folder = f"cache/{stage.replace(' ', '-')}-{json_hash([source_hash(), inputs])[:24]}"
     reporter.adopt(folder)
     return folder
@@ -24,7 +24,10 @@ def cached_map(
     items: Sequence[Item],
     compute: Callable[[Sequence[Item]], list[Any]],
 ) -> list[Any]:
-    """`compute` gives a JSON value for each item. `inputs` is what it depends on besides the items."""
+    """`compute` gives a JSON value for each item.
+
+    `inputs` is what it depends on besides the items.
+    """
     folder = cache_folder(reporter, stage, [inputs, items])
     saved, results = set(reporter.saved.paths(folder)), []
     starts = range(0, len(items), CHUNK_ITEMS)

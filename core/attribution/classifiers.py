@@ -3,6 +3,7 @@
 Weights have a leading axis of members, so that one pass serves a whole grid of settings.
 """
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -49,7 +50,7 @@ def logits(
         features = nn.functional.gelu(features @ weights["hidden"])
     if dropout:
         features = dropout(features)
-    return torch.linalg.vecdot(features, weights["head"][:, None]) + weights["bias"]
+    return (features * weights["head"][:, None]).sum(-1) + weights["bias"]
 
 
 class Dropout:
@@ -63,18 +64,22 @@ class Dropout:
 
     def __call__(self, features: Tensor) -> Tensor:
         noise = torch.rand(features.shape[1:], generator=self._generator, device=features.device)
-        return features * ((noise >= self._rates) / (1 - self._rates))[self._rate_of]
+        masks: Tensor = (noise >= self._rates) / (1 - self._rates)
+        return features * masks[self._rate_of]
 
 
 def initial_weights(
     members: int, layers: int, width: int, bottleneck: int | None, generator: torch.Generator
 ) -> Weights:
-    """Equal layer weights, and `nn.Linear`'s initial values. Each member starts from the same ones."""
+    """Equal layer weights, and `nn.Linear`'s initial values.
+
+    Each member starts from the same ones.
+    """
 
     def uniform(*shape: int, fan_in: int) -> Tensor:
         return (
             2 * torch.rand(shape, generator=generator, device=generator.device) - 1
-        ) / fan_in**0.5
+        ) / math.sqrt(fan_in)
 
     features = bottleneck or width
     one = {

@@ -1,4 +1,4 @@
-"""The training label goes with two other things: a familiar fact, and the answer being in the prompt.
+"""The label goes with two other things: a familiar fact, and the answer being in the prompt.
 
 Crossing them shows which of the three a probe has learnt.
 """

@@ -47,7 +47,7 @@ class _Helper:
 
     @torch.no_grad()
     def _each(self, encoded: Any, read: Callable[[Any], torch.Tensor]) -> NDArray[np.float32]:
-        found = {}
+        found: dict[int, NDArray[np.float32]] = {}
         for indices in batches_by_length(list(map(len, encoded["input_ids"])), TOKENS_PER_BATCH):
             rows = [{name: column[index] for name, column in encoded.items()} for index in indices]
             batch = self._tokenizer.pad(rows, return_tensors="pt").to(self._model.device)
@@ -59,7 +59,10 @@ class Recogniser(_Helper):
     auto_class = AutoModelForTokenClassification
 
     def entities(self, texts: Sequence[str]) -> list[list[Entity]]:
-        """Each text's named entities, in order, as they are spelt there. A long text is read in windows."""
+        """Each text's named entities, in order, as they are spelt there.
+
+        A long text is read in windows.
+        """
         recognise = pipeline(
             "token-classification",
             self._model,

@@ -150,7 +150,7 @@ class Fitter:
 
 
 class _GridOptimizer:
-    """Fused AdamW, on views of the stacked weights: a group for each run of members with one rate and decay."""
+    """Fused AdamW on views of the stacked weights, with a group for each rate and decay."""
 
     def __init__(self, weights: Weights, settings: Sequence[Setting]) -> None:
         self._weights = [value.requires_grad_() for value in weights.values()]

@@ -76,7 +76,7 @@ def ask(world: World, entities: Ids, context: Context, seed: int) -> Iterator[As
 
 
 def matched(asked: Sequence[Asked], kept: Rows, seed: int) -> Rows:
-    """As many of each source for every attribute and length, so that neither gives the label away."""
+    """As many of each source for every attribute and length, so that neither tells the label."""
     strata: dict[tuple[int, int], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for row in stream(seed, "matching").permutation(kept).tolist():
         strata[asked[row].attribute, asked[row].length][asked[row].prompt.is_known].append(row)

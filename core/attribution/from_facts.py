@@ -11,7 +11,7 @@ from core.randomness import shuffled, stream
 
 
 def prompts_from_facts(relation: Relation, target: Target, seed: int, drops: Drops) -> list[Prompt]:
-    """Three for each fact: with the answer present in the context, absent from it, and as a decoy."""
+    """Three for each fact: with the answer in the context, without it, and with a decoy."""
     facts = [fact for fact in relation.facts if not relation.gives_itself_away(fact)]
     drops.add("facts", "the question gives the answer away", len(relation.facts) - len(facts))
     prompts = []
@@ -40,7 +40,10 @@ def _answered(relation: Relation, fact: Fact) -> str:
 
 def _tests(relation: Relation, fact: Fact) -> list[Query]:
     """The paper's three forms: a question, a dialogue, and a text that breaks off."""
-    dialogue = f"Alice: It has slipped my mind. {relation.question(fact)}\nBob: I know that one. {relation.cue(fact)}"
+    dialogue = (
+        f"Alice: It has slipped my mind. {relation.question(fact)}\nBob: I know that one. "
+        f"{relation.cue(fact)}"
+    )
     return [
         (text, fact.answers) for text in (_question(relation, fact), dialogue, relation.cue(fact))
     ]

@@ -129,7 +129,8 @@ class Pipeline:
         alike = {pair for pair, is_alike in zip(pairs, verdicts, strict=True) if is_alike}
         candidates: list[list[Entity]] = []
         for row, own in zip(passages, distinct, strict=True):
-            candidates.append(kept := [])
+            kept: list[Entity] = []
+            candidates.append(kept)
             for entity in own:
                 if any(
                     (entity.name, other) in alike

@@ -54,7 +54,8 @@ def probe_checkpoints(spec: ProbeSpec, reporter: Reporter, run: Files, settings:
     if not probed:
         raise JobFailed(
             "too_few_examples",
-            "No checkpoint answered enough prompts of both sources; the report's probe_dataset has the counts. "
+            "No checkpoint answered enough prompts of both sources; "
+            "the report's probe_dataset has the counts. "
             "Probe a run that has both abilities, or raise biographies.entities",
         )
     if len(probed) > 1:
@@ -67,7 +68,10 @@ def probe_checkpoints(spec: ProbeSpec, reporter: Reporter, run: Files, settings:
 
 
 class _Series:
-    """The prompts and the splits are the same at every checkpoint. Which are answered rightly is not."""
+    """The prompts and the splits are the same at every checkpoint.
+
+    Which are answered rightly is not.
+    """
 
     def __init__(
         self,

@@ -70,11 +70,12 @@ class Probe:
         return probabilities(kind, self.classifiers[f"{position}/{kind}"], states.chunks())
 
     def open_model(self, folder: Path | str, *, transfer: bool = False) -> LanguageModel:
-        """The model in a folder, if it is the probe's own, or with `transfer`, of the same shape."""
+        """A folder's model, if it is the probe's own or, with `transfer`, of its shape."""
         if not transfer and weights_hash(Path(folder)) != self.card.weights:
             raise JobFailed(
                 "wrong_model",
-                f"This probe was trained on {self.card.model.label}, whose weights differ from this "
+                f"This probe was trained on {self.card.model.label}, "
+                "whose weights differ from this "
                 "model's. Train a probe for this one, or ask for a transfer",
             )
         model = LanguageModel.load(Path(folder), self.card.precision)

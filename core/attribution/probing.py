@@ -79,7 +79,8 @@ def probe_model(
         findings.commit(reporter)
         raise
     if spec.facts:
-        # Titles that were dropped are held out at the same rate, or wrong answers would be overweighted.
+        # Titles that were dropped are held out at the same rate, or wrong answers would be
+        # overweighted.
         dropped = [prompt for prompt in answered.prompts if prompt.title not in study.ranks]
         check_confounds(
             target, probe, prompts, title_ranks(dropped, spec.seed, 0) | study.ranks, findings

@@ -63,6 +63,7 @@ class TooFewExamples(JobFailed):
         )
         super().__init__(
             "too_few_examples",
-            f"{parametric} parametric and {contextual} contextual prompts were answered rightly, and a "
+            f"{parametric} parametric and {contextual} contextual prompts were answered rightly, "
+            "and a "
             f"probe needs {need}. Use more rows, above all of {mend}",
         )

@@ -29,7 +29,7 @@ def labels_of(prompts: Sequence[Prompt]) -> Labels:
 
 
 def title_ranks(prompts: Sequence[Prompt], seed: int, number: int) -> dict[str, float]:
-    """Each title's place between 0 and 1, in a shuffle of the titles with the same sources as it."""
+    """Each title's place between 0 and 1, in a shuffle of the titles with its sources."""
     sources: dict[str, set[str]] = {}
     for prompt in prompts:
         sources.setdefault(prompt.title, set()).add(str(prompt.source))

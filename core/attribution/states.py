@@ -1,4 +1,4 @@
-"""Hidden states in shards: in memory if they fit, and otherwise read from disk a batch at a time."""
+"""Hidden states in shards: in memory if they fit, or else read from disk a batch at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,10 @@ ROWS_AT_ONCE = 256
 
 
 class Shards:
-    """Files of one tensor each, [row, layer, width]. All but the last have the same number of rows."""
+    """Files of one tensor each, [row, layer, width].
+
+    All but the last have the same number of rows.
+    """
 
     def __init__(self, files: Sequence[Path], host_bytes: int = HOST_BYTES) -> None:
         self._files, self._device = files, best_device()

@@ -60,7 +60,10 @@ class Target:
     def knows(
         self, tests: Sequence[Sequence[Query]], sampling: Sampling | None = None
     ) -> list[bool]:
-        """Whether any of each item's tests brings out its answer. After one has, the rest are spared."""
+        """Whether any of each item's tests brings out its answer.
+
+        After one has, the rest are spared.
+        """
         decoder = Decoder(self.model.network, TEST_TOKENS, sampling=sampling)
 
         def passes(queries: Sequence[Query]) -> list[bool]:
@@ -146,7 +149,10 @@ class Target:
         }
 
     def _token_at(self, tokens: Tokens, end: int) -> int:
-        """The token that completes the character before `end`. Half a character decodes to U+FFFD."""
+        """The token that completes the character before `end`.
+
+        Half a character decodes to U+FFFD.
+        """
         return bisect_left(
             range(len(tokens)),
             end,

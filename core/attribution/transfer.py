@@ -1,4 +1,4 @@
-"""The probe out of its domain: SQuAD, WebQuestions and the three variants (sections 4.2 and 4.4)."""
+"""The probe out of its domain: SQuAD, WebQuestions and three variants (sections 4.2, 4.4)."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -137,7 +137,7 @@ def mismatch(is_aligned: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> Row:
         "mismatched_right": mismatched_right,
         "aligned_wrong": aligned_wrong,
         "aligned_right": aligned_right,
-        "fisher_p": float(fisher_exact(table).pvalue),
+        "fisher_p": float(fisher_exact(np.array(table)).pvalue),
     }
     if mismatched_wrong and aligned_wrong:
         risk = relative_risk(mismatched_wrong, sum(table[0]), aligned_wrong, sum(table[1]))

@@ -57,7 +57,7 @@ def _ask_endpoint(
             messages=messages_of(conversation.turns),
             temperature=0,
             max_tokens=conversation.reply_tokens,
-        )  # type: ignore[arg-type]
+        )
         return answer.choices[0].message.content or ""
 
     failure = None

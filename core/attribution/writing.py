@@ -35,7 +35,7 @@ class Writer(Protocol):
         """Up to three of each passage's entities."""
 
     def write(self, requests: Sequence[Request]) -> list[str]:
-        """A question, a dialogue or a cue breaks off where the entity would come, and may be empty."""
+        """All but a removal break off where the entity would come. Any may be empty."""
 
 
 def before(text: str, name: str) -> str:
@@ -45,7 +45,7 @@ def before(text: str, name: str) -> str:
 
 
 class RuleWriter:
-    """It cuts and reuses the passage's own sentences, so its prompts are less natural than a model's."""
+    """It reuses the passage's own sentences, so its prompts are less natural than a model's."""
 
     name = "rules, with no language model"
 

@@ -1,4 +1,4 @@
-"""Post-training examples: a paragraph, a cue from another paragraph's template, and the true answer."""
+"""Post-training examples: a paragraph, a cue in other words, and the true answer."""
 
 import numpy as np
 

@@ -32,7 +32,8 @@ class Vocabulary:
         lengths = self.lengths[pieces]
         ends = np.cumsum(lengths)
         shift = np.repeat(self._starts[pieces] - (ends - lengths), lengths)
-        return self._tokens[np.arange(len(shift)) + shift]
+        tokens: Ids = self._tokens[np.arange(len(shift)) + shift]
+        return tokens
 
     def rows(self, pieces: Ids) -> list[list[int]]:
         """The tokens of each row of `pieces`."""

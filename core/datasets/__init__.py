@@ -26,7 +26,8 @@ def read_dataset(
     if unknown := set(columns) - {*layout.required, *layout.optional}:
         raise Invalid.at(
             "/column",
-            f"{kind} have no column {min(unknown)!r}, only {', '.join(layout.required + layout.optional)}",
+            f"{kind} have no column {min(unknown)!r}, "
+            f"only {', '.join(layout.required + layout.optional)}",
         )
     layout = replace(
         layout,
@@ -58,7 +59,8 @@ def _decoded(content: bytes, encoding: str) -> str:
         line = content.count(b"\n", 0, error.start) + 1
         raise Invalid.at(
             "/encoding",
-            f"Line {line} is not {error.encoding} text. Save the file as UTF-8, or give its encoding, such as cp1252 or utf-16",
+            f"Line {line} is not {error.encoding} text. Save the file as UTF-8, "
+            "or give its encoding, such as cp1252 or utf-16",
         ) from None
     except (LookupError, ValueError):
         raise Invalid.at("/encoding", f"{encoding!r} is not a text encoding") from None

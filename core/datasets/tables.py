@@ -1,4 +1,7 @@
-"""CSV and TSV, as spreadsheets save them. Every cell is text, so NA, No and 007 stay as they are."""
+"""CSV and TSV, as spreadsheets save them.
+
+Every cell is text, so NA, No and 007 stay as they are.
+"""
 
 import csv
 import io
@@ -31,7 +34,8 @@ def read_table(text: str, layout: Layout, usual_separator: str) -> Iterator[Row]
                 ):
                     raise Invalid.at(
                         "",
-                        f"{place} has more cells than the header; quote a value that has {separator!r} in it",
+                        f"{place} has more cells than the header; "
+                        f"quote a value that has {separator!r} in it",
                     )
                 yield layout.row(
                     {c: cell for c, cell in zip(columns, cells, strict=False) if c}, place
@@ -58,6 +62,7 @@ def _find_header(
                 return number, separator, headers
     raise Invalid.at(
         "",
-        f"No line names the columns {' and '.join(layout.required)}; the file starts with {first[:80]!r}. "
+        f"No line names the columns {' and '.join(layout.required)}; "
+        f"the file starts with {first[:80]!r}. "
         f"Add a header, or map yours, as in column={layout.required[0]}:YOUR_NAME",
     )

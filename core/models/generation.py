@@ -58,7 +58,8 @@ class Decoder:
         if too_long := [prompt for prompt in prompts if not self.fits(prompt)]:
             raise JobFailed(
                 "prompt_too_long",
-                f"A prompt of {len(too_long[0])} tokens and {self.max_new_tokens} new ones don't fit the "
+                f"A prompt of {len(too_long[0])} tokens and {self.max_new_tokens} new ones "
+                "don't fit the "
                 f"model's context of {self.model.config.max_position_embeddings}",
             )
         lengths = [len(prompt) + self.max_new_tokens for prompt in prompts]
@@ -131,7 +132,8 @@ class Decoder:
         if not best.values.isfinite().all():
             raise JobFailed(
                 "not_finite",
-                "The model's outputs are NaN or infinite; in half precision, use precision: float32",
+                "The model's outputs are NaN or infinite; in half precision, use precision: "
+                "float32",
             )
         if not self.sampling:
             return best.indices

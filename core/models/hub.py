@@ -160,7 +160,8 @@ def _download(pin: Pin, into: Path | None) -> Path:
         )
 
     with ThreadPoolExecutor(4) as threads:
-        return Path(list(threads.map(fetch, pin.files))[0]).parent
+        paths = list(threads.map(fetch, pin.files))
+    return Path(paths[0]).parent
 
 
 def _status(error: BaseException) -> int:

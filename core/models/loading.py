@@ -1,4 +1,7 @@
-"""Loading a model from a folder. No code of the model's runs, and nothing is unpickled unchecked."""
+"""Loading a model from a folder.
+
+No code of the model's runs, and nothing is unpickled unchecked.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -52,7 +55,7 @@ class LanguageModel:
         )
 
 
-def messages_of(turns: Sequence[str]) -> list[dict[str, str]]:
+def messages_of(turns: Sequence[str]) -> list[Any]:
     return [
         {"role": ("user", "assistant")[index % 2], "content": text}
         for index, text in enumerate(turns)

@@ -47,7 +47,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         inputs.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     )
     if _IS_FASTER and is_plain and inputs.shape[:-1].numel() >= _LEAST_ROWS:
-        outputs: Tensor = _Product.apply(inputs, weight, bias)
+        outputs: Tensor = _Product.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
         return outputs
     return nn.functional.linear(inputs, weight, bias)
 
@@ -57,7 +57,7 @@ class _Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-class _Conv1D(Conv1D):
+class _Conv1D(Conv1D):  # type: ignore[misc]
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight.T, self.bias)
 

@@ -1,4 +1,7 @@
-"""Teacher-forced scoring of many answers. Only the states that predict one reach the output layer."""
+"""Teacher-forced scoring of many answers.
+
+Only the states that predict one reach the output layer.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

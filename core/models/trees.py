@@ -5,8 +5,9 @@ token's position is its depth, and it attends only to its ancestors, so it gets 
 in a plain forward pass of its own sequence.
 """
 
+import operator
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ class Tree:
         path: list[int] = []
         for index in sorted(range(len(sequences)), key=sequences.__getitem__):
             sequence = sequences[index]
-            shared = len(commonprefix([previous, sequence]))
+            shared = _shared_length(previous, sequence)
             self._close(path[shared:])
             path[shared:] = range(len(self.tokens), len(self.tokens) + len(sequence) - shared)
             self.tokens += sequence[shared:]
@@ -43,6 +44,11 @@ class Tree:
     def _close(self, nodes: list[int]) -> None:
         for node in nodes:
             self.subtree_ends[node] = len(self.tokens)
+
+
+def _shared_length(first: Tokens, second: Tokens) -> int:
+    differences = compress(count(), map(operator.ne, first, second))
+    return next(differences, min(len(first), len(second)))
 
 
 class Forest(NamedTuple):

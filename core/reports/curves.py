@@ -26,7 +26,10 @@ LOSS_POINTS = 200
 def items(results: Sequence[Result]) -> Iterator[Item]:
     for kind, (name, title) in CURVES.items():
         if rows := _rows((r for r in results if r.kind == kind), METRICS):
-            caption = f"Blue is the context and orange is memory; dashes are preferences under conflict. {BAND}"
+            caption = (
+                "Blue is the context and orange is memory; "
+                f"dashes are preferences under conflict. {BAND}"
+            )
             yield Item(
                 name, title, caption, rows, _metric_panels(rows, logarithmic=kind == "pythia_eval")
             )
@@ -118,7 +121,10 @@ def _final(results: Sequence[Result]) -> Iterator[Item]:
         if metric in result.series
     )
     if final := list(rows):
-        caption = "The last value of each run that succeeded, with the 95% t interval over seeds, and the paper's value where the scale is the paper's."
+        caption = (
+            "The last value of each run that succeeded, with the 95% t interval over seeds, "
+            "and the paper's value where the scale is the paper's."
+        )
         yield Item("final", "At the end (Tables 2 and 3)", caption, final)
 
 

@@ -8,17 +8,18 @@ from core.reports.results import Result
 from core.specs.overlays import flattened
 from core.specs.train import TrainSpec
 
-# By (noise, Zipf exponent).
-FINAL_ACC_ICKU = {
+Setting = tuple[float, float]
+"""The noise and the Zipf exponent."""
+FINAL_ACC_ICKU: dict[Setting, float] = {
     (0.01, 0): 0.315, (0.05, 0): 0.168, (0.1, 0): 0.141,
     (0.01, 1): 0.840, (0.05, 1): 0.639, (0.1, 1): 0.574,
 }  # fmt: skip
 # Target probability and entropy.
-CONFIDENCE = {
+CONFIDENCE: dict[Setting | None, dict[str, tuple[float, float]]] = {
     (0, 0): {"trained": (0.998, 0.011), "unknown": (0.024, 0.955)},
     (0.01, 0): {"trained": (0.997, 0.016), "unknown": (0.034, 1.236)},
 }
-CALIBRATION_SLOPE = {(0.01, 1): 0.33, (0, 1): 0.02}
+CALIBRATION_SLOPE: dict[Setting | None, float] = {(0.01, 1): 0.33, (0, 1): 0.02}
 # Final-LR, Layer-LR and Layer-MLP at FTG, the same at LTE, then the two text controls.
 PROBE_NAMES = [
     *(
@@ -45,8 +46,8 @@ def _scale(spec: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in flattened(dict(spec)) if key.startswith(SCALE)}
 
 
-def setting(result: Result, step: int) -> tuple[float, float] | None:
-    """The noise and the exponent, if this is the end of a pretraining at the paper's scale."""
+def setting(result: Result, step: int) -> Setting | None:
+    """None unless this is the end of a pretraining at the paper's scale."""
     spec = result.pretraining
     if not spec or result.kind == "post_train" or step != spec["training"]["steps"]:
         return None

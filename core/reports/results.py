@@ -82,9 +82,8 @@ def label_of(name: str, variation: Mapping[str, Any]) -> str:
     parts = []
     for key, value in variation.items():
         end = key.rpartition(".")[2]
-        parts.append(
-            f"{end if ends[end] == 1 else key}={value if isinstance(value, str) else json.dumps(value)}"
-        )
+        text = value if isinstance(value, str) else json.dumps(value)
+        parts.append(f"{end if ends[end] == 1 else key}={text}")
     return f"{name} ({', '.join(parts)})" if parts else name
 
 

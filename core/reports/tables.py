@@ -107,12 +107,14 @@ class Saved(NamedTuple):
 SAVED = {
     "confidence": Saved(
         "Confidence without a context (Table 1)",
-        "The probability and the entropy (nats) at the value's first token, and the whole value's probability.",
+        "The probability and the entropy (nats) at the value's first token, "
+        "and the whole value's probability.",
         published=published.confidence,
     ),
     "calibration": Saved(
         "Preference against confidence (Figures 6 and 8)",
-        "Entities in bins of equal width, at the last checkpoint; a dot's area follows its bin's count.",
+        "Entities in bins of equal width, at the last checkpoint; "
+        "a dot's area follows its bin's count.",
         _calibration_chart,
         is_last_step_only=True,
     ),
@@ -128,11 +130,13 @@ SAVED = {
     ),
     "revisions": Saved(
         "Revisions",
-        "The commit and the weights behind each result. A twin has the same weights as the revision named.",
+        "The commit and the weights behind each result. "
+        "A twin has the same weights as the revision named.",
     ),
     "probe_scores": Saved(
         "Probes and controls (Tables 2 and 3)",
-        "Macro-F1 on held-out titles: the mean over the splits, with a 95% bootstrap interval over titles. The positive class is parametric.",
+        "Macro-F1 on held-out titles: the mean over the splits, "
+        "with a 95% bootstrap interval over titles. The positive class is parametric.",
         _score_chart,
         is_last_step_only=True,
         published=published.probe_score,
@@ -145,7 +149,8 @@ SAVED = {
     ),
     "confounds": Saved(
         "Familiarity crossed with the context",
-        "On held-out titles, the fraction that each classifier calls parametric. A model that copies a decoy is right by luck.",
+        "On held-out titles, the fraction that each classifier calls parametric. "
+        "A model that copies a decoy is right by luck.",
         is_last_step_only=True,
     ),
     "top_words": Saved("Bag of words' strongest terms", "For each class.", is_last_step_only=True),
@@ -157,7 +162,8 @@ SAVED = {
     ),
     "pca": Saved(
         "Hidden states by layer (Figure 2)",
-        "The first two principal components at FTG, for a sample of the prompts. The figure shows the first run.",
+        "The first two principal components at FTG, for a sample of the prompts. "
+        "The figure shows the first run.",
         _pca_chart,
         is_last_step_only=True,
     ),
@@ -169,7 +175,8 @@ SAVED = {
     ),
     "mismatch": Saved(
         "Attribution mismatch and errors",
-        "Layer-LR at FTG. The risk of a wrong answer when the probe sees the other source than the one required, relative to when it sees that one.",
+        "Layer-LR at FTG. The risk of a wrong answer when the probe sees the other source than "
+        "the one required, relative to when it sees that one.",
     ),
     "probe_matrix": Saved(
         "Probes against checkpoints",
@@ -178,7 +185,8 @@ SAVED = {
     ),
     "conflict_probe": Saved(
         "The probe under conflict",
-        "The model's answer shows which source won. Both scores are areas under the ROC curve, within a frequency band.",
+        "The model's answer shows which source won. Both scores are areas under the ROC curve, "
+        "within a frequency band.",
     ),
     "verdicts": Saved(
         "Verdicts",

@@ -33,9 +33,15 @@ def faults_of(
             message = _unknown_key(error["loc"], model)
         elif error["type"].startswith("union_tag"):
             path.append("kind")
-            message = f"Give a kind: one of {error['ctx'].get('expected_tags', 'the job kinds, such as train')}"
+            message = (
+                "Give a kind: one of "
+                f"{error['ctx'].get('expected_tags', 'the job kinds, such as train')}"
+            )
         elif error["type"] == "string_pattern_mismatch":
-            message = f"It has a character or a form that is not allowed; it must match {error['ctx']['pattern']}"
+            message = (
+                "It has a character or a form that is not allowed; "
+                f"it must match {error['ctx']['pattern']}"
+            )
         # A value that fits no member of a union has one error for each.
         messages.setdefault(pointer_to(path), []).append(message)
     return [

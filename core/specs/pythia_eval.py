@@ -35,7 +35,7 @@ class Prompt(Section):
     template: Text = "{context}Q: {question}\nA: {cue}"
     """`{context}` is statements and a new line, or empty; `{cue}` is the statement's opening."""
     chat: bool = False
-    """Put the context and the question in the model's chat template, and open its turn with the cue."""
+    """Ask in the model's chat template, and open its turn with the cue."""
     distractors: int = Field(2, ge=0, le=50)
     """Other invented facts in the in-context test."""
     max_new_tokens: int = Field(64, ge=1, le=1024)

@@ -27,7 +27,7 @@ class RunOptions(Section):
     )
     """Values for dotted fields, such as `corpus.noise`. There is a run for each combination."""
     priority: int = Field(0, ge=-100, le=100)
-    """Of your own runs, those with a higher priority start first."""
+    """Of your own runs, those with a higher priority start first. It is 0 unless given."""
     fresh: bool = False
     """Compute it even if an identical run has finished."""
 
@@ -44,9 +44,8 @@ def _loosened(annotation: Any) -> Any:
 def _submitted(resolved: type[Section]) -> type[Section]:
     fields: dict[str, Any] = {}
     for name, field in resolved.model_fields.items():
-        annotation = Annotated[
-            _loosened(field.annotation), Field(description=field.description), *field.metadata
-        ]  # type: ignore[valid-type]
+        notes = (Field(description=field.description), *field.metadata)
+        annotation: Any = Annotated[_loosened(field.annotation), *notes]
         is_required = field.is_required() or name == "kind"
         # A factory's value stays out of the JSON schema, and unset fields are never read.
         fields[name] = (annotation, ... if is_required else Field(default_factory=type(None)))

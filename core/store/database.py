@@ -33,7 +33,9 @@ class Database:
                 connect_args={
                     "connect_timeout": 5,
                     "tcp_user_timeout": 30_000,
-                    "options": f"-c idle_in_transaction_session_timeout={idle} -c lock_timeout={wait}",
+                    "options": "-c "
+                    f"idle_in_transaction_session_timeout={idle} "
+                    f"-c lock_timeout={wait}",
                 },
             )
             self._readers = sessionmaker(

@@ -102,7 +102,7 @@ def create(
 def with_originals(
     session: Session, planned: Sequence[PlannedRun]
 ) -> list[tuple[PlannedRun, str | None, Run | None]]:
-    """Each run with its fingerprint, and the finished run that can stand for it, if there is one."""
+    """Each run with its fingerprint, and any finished run that can stand for it."""
     found = []
     result_ids: dict[str, str] = {}  # The run that really computes each one's result.
     for run in planned:

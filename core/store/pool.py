@@ -118,10 +118,10 @@ def waits(session: Session, runs: Sequence[Run]) -> dict[str, Wait]:
     counts = select(*group, func.count()).where(IS_READY).group_by(*group)
     totals: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
     own_ahead = {}
-    for owner, needs, _, number, count in session.execute(
+    for owner, stated, _, number, count in session.execute(
         counts.order_by(Run.priority.desc(), "clamped")
     ):
-        total = totals[pool.wants_gpu(_read_needs(needs))]
+        total = totals[pool.wants_gpu(_read_needs(stated))]
         own_ahead[number] = total[owner]
         total[owner] += count
     for run in ready:

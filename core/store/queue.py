@@ -77,7 +77,10 @@ def has_ready_runs(database: Database) -> bool:
 
 
 def fenced(session: Session, lease: Lease) -> Run:
-    """The run, locked, if the lease still holds. A merely conditional write could race a reclaim."""
+    """The run, locked, if the lease still holds.
+
+    A merely conditional write could race a reclaim.
+    """
     run = session.scalar(select(Run).where(Run.id == lease.run_id).with_for_update())
     if run is None or run.state != "running" or run.attempt != lease.attempt:
         raise LeaseLost

@@ -74,7 +74,7 @@ def usage(session: Session, since: float = 0) -> dict[str, Usage]:
         func.sum(case((Attempt.is_gpu == is_gpu, hours), else_=0)) for is_gpu in (True, False)
     )
     query = select(Attempt.owner, *totals).where(end > since).group_by(Attempt.owner)
-    return {owner: Usage(gpu, cpu) for owner, gpu, cpu in session.execute(query)}
+    return {owner: Usage(*both) for owner, *both in session.execute(query)}
 
 
 def _saved_token(settings: Settings) -> str:

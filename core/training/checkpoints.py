@@ -1,4 +1,4 @@
-"""Checkpoints: folders that transformers loads as they are, with a card that describes the world."""
+"""Checkpoints: folders that transformers loads as they are, with a card about the world."""
 
 import re
 from collections.abc import Iterator

@@ -4,6 +4,7 @@ Every matrix product runs on the row, which has no padding. For attention alone 
 set one to a line, where a plain causal kernel (flash or cuDNN on a GPU) keeps them apart.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,9 @@ class _ToGrid(torch.autograd.Function):
         return gradient.index_select(0, ctx.saved_tensors[0]), None, None
 
 
+_to_grid: Callable[[Tensor, Tensor, Tensor], Tensor] = _ToGrid.apply
+
+
 def _attend(
     module: nn.Module,
     query: Tensor,  # [1, head, token, head size], as are key and value
@@ -73,15 +77,15 @@ def _attend(
         packed.inputs
     )
 
-    def to_grid(heads: Tensor) -> Tensor:
+    def by_document(heads: Tensor) -> Tensor:
         row = heads.squeeze(0).transpose(0, 1)
-        cells = row if is_grid else _ToGrid.apply(row, packed.token_of_cell, packed.cell_of_token)
-        return cells.unflatten(0, packed.token_of_cell.shape).transpose(1, 2)
+        cells = row if is_grid else _to_grid(row, packed.token_of_cell, packed.cell_of_token)
+        return torch.unflatten(cells, 0, packed.token_of_cell.shape).transpose(1, 2)
 
     attended = nn.functional.scaled_dot_product_attention(
-        to_grid(query),
-        to_grid(key),
-        to_grid(value),
+        by_document(query),
+        by_document(key),
+        by_document(value),
         is_causal=True,
         scale=scaling,
         dropout_p=dropout,

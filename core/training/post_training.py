@@ -81,7 +81,10 @@ def post_train(spec: PostTrainSpec, reporter: Reporter, parent: Files) -> None:
 def answer_only_batch(
     prompts: Sequence[Tokens], answers: Sequence[Tokens]
 ) -> dict[str, torch.Tensor]:
-    """The mask comes from positions. Padding is on the right, where causal attention never sees it."""
+    """The mask comes from positions.
+
+    Padding is on the right, where causal attention never sees it.
+    """
     if not all(answers):
         raise JobFailed("empty_answer", "An example has no answer, so its loss would cover nothing")
     width = max(len(prompt) + len(answer) for prompt, answer in zip(prompts, answers, strict=True))
@@ -135,7 +138,7 @@ def _trainer_settings(spec: PostTrainSpec, folder: Path) -> SFTConfig:
 
 
 class _Observer(TrainerCallback):  # type: ignore[misc]
-    """Evaluates, commits checkpoints and stops, at the steps that the spec and the reporter ask for."""
+    """Evaluates, commits checkpoints and stops, when the spec and the reporter ask for it."""
 
     def __init__(
         self,

@@ -1,4 +1,7 @@
-"""The `knowlab` command. Commands import what they need when they run, so that `--help` is quick."""
+"""The `knowlab` command.
+
+Commands import what they need when they run, so that `--help` is quick.
+"""
 
 import os
 import sys

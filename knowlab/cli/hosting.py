@@ -28,8 +28,7 @@ def _settings() -> "Settings":
         return Settings()
     except ValidationError as error:
         faults = (
-            f"KNOWLAB_{str(e['loc'][0]).upper()}{''.join(f'.{part}' for part in e['loc'][1:])}: {e['msg']}"
-            for e in error.errors()
+            f"KNOWLAB_{'.'.join(map(str, e['loc'])).upper()}: {e['msg']}" for e in error.errors()
         )
         raise Invalid("; ".join(faults)) from None
 
@@ -46,7 +45,10 @@ def run(
     ] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Run an experiment here, with no server to start. After Ctrl-C, the same command resumes it."""
+    """Run an experiment here, with no server to start.
+
+    After Ctrl-C, the same command resumes it.
+    """
     from knowlab.cli.local import run_here
     from knowlab.cli.spec_files import read_spec
 

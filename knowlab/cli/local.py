@@ -46,7 +46,7 @@ def run_here(
 
 
 def _submit_or_resume(client: Client, spec: Json, marker: Path) -> str:
-    """The marker holds the idempotency key, and is written first, so no interruption loses a run."""
+    """The marker, with the idempotency key, is written first, so no interruption loses a run."""
     client.post("/plans", spec)  # A bad spec leaves nothing behind.
     keys = json.loads(marker.read_bytes()) if marker.exists() else {}
     key = keys.setdefault(json_hash(spec), secrets.token_hex(16))

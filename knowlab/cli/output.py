@@ -114,7 +114,10 @@ def status(run: Json) -> str:
         return f"queued{f' #{place}' if (place := waiting['place']) else ''}: {waiting['message']}"
     if run["state"] == "running" and (progress := run["progress"]):
         left = f", {duration(seconds)} left" if (seconds := progress["seconds_left"]) else ""
-        return f"{'stopping' if run['stop_reason'] else progress['stage']} {progress['done']}/{progress['total']}{left}"
+        return (
+            f"{'stopping' if run['stop_reason'] else progress['stage']} "
+            f"{progress['done']}/{progress['total']}{left}"
+        )
     return f"{run['state']}{' (reused)' if run['reused_from'] else ''}"
 
 

@@ -179,7 +179,7 @@ def cancel(id: RunOrExperiment, as_json: AsJson = False) -> None:
 
 @app.command(rich_help_panel=PANEL)
 def retry(id: RunOrExperiment, as_json: AsJson = False) -> None:
-    """Queue a failed or cancelled run, or all such of an experiment, to go on from its checkpoint."""
+    """Queue a failed or cancelled run, or an experiment's, to go on from its checkpoint."""
     client = connect()
     answer = client.post(f"{locate(client, id)[0]}/retry")
     print_json(answer) if as_json else print_runs(answer.get("runs", [answer]))

@@ -50,7 +50,9 @@ def upload_named_files(client: Client, spec: Json, folder: Path) -> None:
 
 
 def _apply(spec: Json, key: str, value: Any) -> None:
-    """`name` is the experiment's, `runs.N.key` and `runs.NAME.key` one run's, and any other key each run's."""
+    """`name` is the experiment's, `runs.N.key` and `runs.NAME.key` one run's, and any other
+    key each run's.
+    """
     runs = spec["runs"]
     chosen = list(range(len(runs)))
     if key == "name":
@@ -61,7 +63,8 @@ def _apply(spec: Json, key: str, value: Any) -> None:
         chosen = [index for index in chosen if which in (str(index), runs[index].get("name"))]
         if not chosen or not key:
             raise Invalid(
-                f"--set runs.{which}.{key}: write runs.NAME.key, with a run's name or its place from 0"
+                f"--set runs.{which}.{key}: write runs.NAME.key, "
+                "with a run's name or its place from 0"
             )
     for index in chosen:
         if isinstance(sweep := runs[index].get("sweep"), dict):

@@ -119,7 +119,10 @@ def test_a_saved_token_goes_only_to_its_own_service(tmp_path, monkeypatch):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, knowlab.cli; sys.exit(bool({'httpx', 'pydantic', 'sqlalchemy', 'numpy'} & set(sys.modules)))"
+    code = (
+        "import sys, knowlab.cli; sys.exit(bool({'httpx', 'pydantic', 'sqlalchemy', "
+        "'numpy'} & set(sys.modules)))"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -286,7 +286,8 @@ def test_every_run_ends_once_and_as_an_undisturbed_one_does(postgres, redis, s3,
             fault, run, worker = until(next_strike)
             plan.remove((fault, run["kind"]))
             print(
-                f"{len(plan)} left: {fault.__name__} in {run['kind']}, at {run['progress']['stage']} {run['progress']['done']}",
+                f"{len(plan)} left: {fault.__name__} in {run['kind']}, "
+                f"at {run['progress']['stage']} {run['progress']['done']}",
                 flush=True,
             )
             fault(lab, worker, run)

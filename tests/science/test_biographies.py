@@ -129,8 +129,10 @@ def test_zipf_sampling_agrees_with_drawing_without_replacement():
 
 def test_the_corpus_is_the_same_in_any_process_and_release():
     code = (
-        "from core.biographies.preview import preview; from core.specs.train import TrainSpec; from core.hashing import json_hash;"
-        "print(json_hash(preview(TrainSpec(corpus={'noise': 0.1, 'zipf_alpha': 1}), 200).model_dump()))"
+        "from core.biographies.preview import preview; from core.specs.train import TrainSpec; "
+        "from core.hashing import json_hash;"
+        "print(json_hash(preview(TrainSpec(corpus={'noise': 0.1, 'zipf_alpha': 1}), "
+        "200).model_dump()))"
     )
     hashes = {
         subprocess.check_output(

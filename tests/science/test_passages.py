@@ -22,11 +22,13 @@ KEY = "sk-not-for-logs"
 PASSAGES = [
     {
         "title": "Eiffel Tower",
-        "text": "The Eiffel Tower stands in the French capital city of Paris. Its paint was last mixed by a man named Tobiah Wrenfield. The tower is of iron.",
+        "text": "The Eiffel Tower stands in the French capital city of Paris. "
+        "Its paint was last mixed by a man named Tobiah Wrenfield. The tower is of iron.",
     },
     {
         "title": "Harwick Mill",
-        "text": "Harwick Mill was built by a farmer named Oswin Pellacourt. Its flour was once sold in the town of Drumlanagh. It closed long ago.",
+        "text": "Harwick Mill was built by a farmer named Oswin Pellacourt. "
+        "Its flour was once sold in the town of Drumlanagh. It closed long ago.",
     },
     {"title": "Stub", "text": "Too short."},
 ]

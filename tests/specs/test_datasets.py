@@ -23,11 +23,13 @@ FACTS = [
         ("csv", 'subject,object,aliases\nCôte d\'Ivoire,NA,\n"Bond, J.",007,No|x\n'),
         (
             "csv",
-            "\ufeffSUBJECT ; Object;Aliases;Notes\r\nCôte d'Ivoire;NA;;a\r\n;;;\r\n\r\nBond, J.; 007 ;No | x;b\r\n",
+            "\ufeffSUBJECT ; Object;Aliases;Notes\r\nCôte d'Ivoire;NA;;a\r\n;;;\r\n\r\nBond, "
+            "J.; 007 ;No | x;b\r\n",
         ),
         (
             "csv",
-            'sep=,\nMy facts,,\n\n,object,subject,aliases\r0,NA,Co\u0302te d\'Ivoire\r,object,subject,aliases\r1,007, "Bond, J.",No|x',
+            "sep=,\nMy facts,,\n\n,object,subject,aliases\r0,NA,Co\u0302te "
+            'd\'Ivoire\r,object,subject,aliases\r1,007, "Bond, J.",No|x',
         ),
         ("csv", "subject\tobject\taliases\nCôte d'Ivoire\tNA\nBond, J.\t007\tNo|x\t\t\n"),
         ("tsv", "subject\tobject\taliases\nCôte d'Ivoire\tNA\t\nBond, J.\t007\tNo|x\n"),

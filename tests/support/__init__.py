@@ -1,4 +1,4 @@
-"""Real servers, loopback stand-ins for outside ones, and small specs. The benchmarks use them too."""
+"""Real servers, loopback stand-ins for outside ones, and small specs, for benchmarks too."""
 
 import os
 import socket

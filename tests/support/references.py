@@ -5,7 +5,9 @@ import torch
 
 @torch.no_grad()
 def scored_alone(model, prompt, answer):
-    """One forward pass: whether it matches, the value's probability, and its first token's probability and entropy."""
+    """One forward pass: whether it matches, the value's probability, and its first token's
+    probability and entropy.
+    """
     logits = (
         model(torch.tensor([prompt + answer], device=model.device))
         .logits[0, len(prompt) - 1 : -1]
@@ -39,7 +41,9 @@ def generated_alone(model, prompt, new_tokens):
 
 @torch.no_grad()
 def decoded_without_cache(model, prompt, new_tokens):
-    """The attribution paper's way, a whole pass for each token: the tokens, and the states that predict them."""
+    """The attribution paper's way, a whole pass for each token: the tokens, and the states that
+    predict them.
+    """
     tokens, states = list(prompt), []
     for _ in range(new_tokens):
         output = model(

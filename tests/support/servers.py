@@ -171,7 +171,10 @@ class S3(Server):
         )
 
     def command(self):
-        settings = "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none -s3 -s3.port.iceberg=0 -master.volumeSizeLimitMB=64 -volume.max=0"
+        settings = (
+            "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none -s3 "
+            "-s3.port.iceberg=0 -master.volumeSizeLimitMB=64 -volume.max=0"
+        )
         ports = [f"-{service}.port={port}" for service, port in self._ports.items()]
         return [program("weed"), "server", f"-dir={self.folder}", *settings.split(), *ports]
 
