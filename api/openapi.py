@@ -43,6 +43,9 @@ def document(app: FastAPI) -> dict[str, Any]:
             field.pop("title", None)
             # TypeScript's generator makes a field with a default a required one.
             field.pop("default", None)
+            for choice in field.get("anyOf", []):
+                if "const" in choice:  # Python's generator would refuse all the other choices.
+                    choice["enum"] = [choice.pop("const")]
             if "$ref" in field:  # Pydantic leaves out a description that is its model's too.
                 field.setdefault(
                     "description", schemas[field["$ref"].rpartition("/")[2]]["description"]

@@ -9,6 +9,7 @@ from core.store import wakeups
 def listen(redis_url: str, name: str, wake: Callable[[], None]) -> None:
     """In a thread, which leaves signals to the worker, and reconnects for as long as it takes."""
     app = wakeups.celery_app(redis_url)
+    app.set_default()  # The consumer's thread looks its task up in the default app.
 
     @app.task(name=wakeups.TASK, shared=False)
     def claim() -> None:

@@ -16,6 +16,7 @@ export async function chart(definition, name) {
   if (fitted.facet) {
     const fit = Math.max(1, Math.floor(room / (fitted.spec.width + PANEL_MARGIN)));
     fitted.columns = Math.min(fitted.columns, fit);
+    fitted.spec.width = Math.min(fitted.spec.width, room);
   } else {
     fitted.width = Math.min(fitted.width, room);
   }

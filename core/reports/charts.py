@@ -94,6 +94,8 @@ def figure(
     view = {"width": width, "height": height} | view
     if by:
         panels = list(dict.fromkeys(row[by] for row in rows))
+        if len(panels) == 1:
+            view |= {"width": max(width, 460), "height": max(height, 260)}
         view = {
             "facet": category(by, sort=panels[:MAX_PANELS]),
             "columns": columns or (2 if len(panels) == 4 else 3),

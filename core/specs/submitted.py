@@ -7,9 +7,9 @@ so override the preset.
 from functools import cache, reduce
 from operator import or_
 from types import UnionType
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
 from core.specs.base import Name, Section
 from core.specs.kinds import KINDS
@@ -32,11 +32,22 @@ class RunOptions(Section):
     """Compute it even if an identical run has finished."""
 
 
+def _folded(choice: Any) -> Any:
+    """The paper writes REPEATED, and so may a spec."""
+    return choice.strip().lower() if isinstance(choice, str) else choice
+
+
+def _with_folded_kind(run: Any) -> Any:
+    return run | {"kind": _folded(run["kind"])} if isinstance(run, dict) and "kind" in run else run
+
+
 def _loosened(annotation: Any) -> Any:
     if isinstance(annotation, type) and issubclass(annotation, Section):
         return _submitted(annotation)
     if isinstance(annotation, UnionType):
         return reduce(or_, map(_loosened, get_args(annotation)))
+    if get_origin(annotation) is Literal:
+        return Annotated[annotation, BeforeValidator(_folded)]
     return annotation
 
 
@@ -45,7 +56,9 @@ def _submitted(resolved: type[Section]) -> type[Section]:
     fields: dict[str, Any] = {}
     for name, field in resolved.model_fields.items():
         notes = (Field(description=field.description), *field.metadata)
-        annotation: Any = Annotated[_loosened(field.annotation), *notes]
+        annotation: Any = Annotated[
+            field.annotation if name == "kind" else _loosened(field.annotation), *notes
+        ]
         is_required = field.is_required() or name == "kind"
         # A factory's value stays out of the JSON schema, and unset fields are never read.
         fields[name] = (annotation, ... if is_required else Field(default_factory=type(None)))
@@ -59,7 +72,11 @@ SUBMITTED = {kind: _submitted(resolved) for kind, resolved in KINDS.items()}
 if TYPE_CHECKING:
     NewRun = RunOptions
 else:
-    NewRun = Annotated[reduce(or_, SUBMITTED.values()), Field(discriminator="kind")]
+    NewRun = Annotated[
+        reduce(or_, SUBMITTED.values()),
+        Field(discriminator="kind"),
+        BeforeValidator(_with_folded_kind),
+    ]
 
 
 class NewExperiment(Section):

@@ -22,7 +22,6 @@ def celery_app(redis_url: str) -> Celery:
     app.conf.update(
         # To all workers: on a shared queue, a busy worker would swallow an idle one's message.
         task_queues=[Broadcast(QUEUE)],
-        task_routes={TASK: {"queue": QUEUE, "exchange": QUEUE}},
         task_ignore_result=True,
         task_publish_retry=False,
         worker_enable_remote_control=False,
@@ -41,11 +40,14 @@ def publisher(redis_url: str) -> Callable[[], None]:
     """A function that wakes the workers. It neither fails nor waits when Redis is away."""
     app, wanted = celery_app(redis_url), threading.Event()
 
+    (queue,) = app.conf.task_queues
+
     def publish() -> None:
         while wanted.wait():
             wanted.clear()
             try:
-                app.send_task(TASK)
+                # Undeclared, kombu takes the exchange for a direct one, and delivers nothing.
+                app.send_task(TASK, queue=queue, declare=[queue.exchange])
             except Exception as error:
                 log.warning(
                     "Workers will find the run by polling, as Redis is away: %s", first_line(error)

@@ -4,7 +4,7 @@ runs:
   - name: probe
     kind: probe
     model: {hub: HuggingFaceTB/SmolLM2-135M-Instruct}
-    probes: {splits: 2, min_class_size: 10}
+    probes: {splits: 1, min_class_size: 10}
   - name: verdicts
     kind: attribute
     probe: {run: probe}

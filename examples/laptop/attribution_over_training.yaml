@@ -8,5 +8,5 @@ runs:
   - name: probes
     kind: probe
     model: {run: Zipf}
-    checkpoints: all
+    checkpoints: [120, 240, 480, 720, 1200]
     probes: {splits: 1}

@@ -185,6 +185,11 @@ def test_a_fork_inherits_its_parent_and_makes_it_keep_the_optimizer():
     ) == (0, 1, 3, 4)
 
 
+def test_a_choice_may_be_written_in_any_case():
+    (run,) = planned({"kind": "Train", "preset": "Smoke ", "corpus": {"variant": "SINGLE"}})
+    assert run.spec == planned(train(corpus={"variant": "single"}))[0].spec
+
+
 def test_pythias_schedules():
     whole, spaced, main = (
         run.spec
