@@ -55,9 +55,8 @@ class LocalReporter:
             target = self.saved.root / path
             target.parent.mkdir(parents=True, exist_ok=True)
             (self.folder / path).replace(target)
-        for path in drop:
-            for file in self.saved.paths(path):
-                (self.saved.root / file).unlink()
+        for dropped in (self.saved.root / path for path in drop):
+            shutil.rmtree(dropped) if dropped.is_dir() else dropped.unlink(missing_ok=True)
 
     def adopt(self, path: str) -> None:
         pass

@@ -1,10 +1,12 @@
 """Submitting, planning and previewing experiments."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import func, select
+from sqlalchemy.orm import Session
 
 from api.context import Caller, Service, require_owner
 from api.routes.runs import WaitSeconds, wait_until_ended
@@ -193,9 +195,7 @@ async def wait_for_experiment(
 def cancel_experiment(service: Service, caller: Caller, experiment_id: str) -> Experiment:
     """Cancel each of its runs that has not ended."""
     with service.database.changing_queue() as session:
-        experiment = experiments.find(session, experiment_id)
-        require_owner(caller, experiment.owner)
-        own = runs.of_experiment(session, experiment_id, lock=True)
+        experiment, own = _own_experiment(session, caller, experiment_id)
         # Dependants first, so that they are cancelled too, and don't fail for their parent's sake.
         for run in reversed(own):
             runs.cancel(session, run)
@@ -206,9 +206,7 @@ def cancel_experiment(service: Service, caller: Caller, experiment_id: str) -> E
 def retry_experiment(service: Service, caller: Caller, experiment_id: str) -> Experiment:
     """Queue each of its failed and cancelled runs again."""
     with service.database.changing_queue() as session:
-        experiment = experiments.find(session, experiment_id)
-        require_owner(caller, experiment.owner)
-        own = runs.of_experiment(session, experiment_id, lock=True)
+        experiment, own = _own_experiment(session, caller, experiment_id)
         for run in own:
             if run.state in ("failed", "cancelled"):
                 runs.retry(session, run)
@@ -221,7 +219,14 @@ def retry_experiment(service: Service, caller: Caller, experiment_id: str) -> Ex
 def delete_experiment(service: Service, caller: Caller, experiment_id: str) -> None:
     """Delete it with its runs, and free their storage."""
     with service.database.changing_queue() as session:
-        experiment = experiments.find(session, experiment_id)
-        require_owner(caller, experiment.owner)
-        runs.remove(session, runs.of_experiment(session, experiment_id, lock=True))
+        experiment, own = _own_experiment(session, caller, experiment_id)
+        runs.remove(session, own)
         session.delete(experiment)
+
+
+def _own_experiment(
+    session: Session, caller: tables.User, experiment_id: str
+) -> tuple[tables.Experiment, Sequence[tables.Run]]:
+    experiment = experiments.find(session, experiment_id)
+    require_owner(caller, experiment.owner)
+    return experiment, runs.of_experiment(session, experiment_id, lock=True)

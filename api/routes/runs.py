@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
 
 from api.context import Caller, Context, Service, require_owner
 from api.schemas.runs import Attempts, Run, RunPage
@@ -79,8 +80,7 @@ def list_attempts(service: Service, run_id: str) -> Attempts:
 def cancel_run(service: Service, caller: Caller, run_id: str) -> Run:
     """A running job saves a checkpoint and then ends. A run that has ended stays as it is."""
     with service.database.changing_queue() as session:
-        run = runs.find(session, run_id, lock=True)
-        require_owner(caller, run.owner)
+        run = _own_run(session, caller, run_id)
         runs.cancel(session, run)
         return show_run(session, run)
 
@@ -89,8 +89,7 @@ def cancel_run(service: Service, caller: Caller, run_id: str) -> Run:
 def retry_run(service: Service, caller: Caller, run_id: str) -> Run:
     """Queue a failed or cancelled run again, to go on from its last checkpoint."""
     with service.database.changing_queue() as session:
-        run = runs.find(session, run_id, lock=True)
-        require_owner(caller, run.owner)
+        run = _own_run(session, caller, run_id)
         runs.retry(session, run)
         answer = show_run(session, run)
     service.wake_workers()
@@ -101,9 +100,14 @@ def retry_run(service: Service, caller: Caller, run_id: str) -> Run:
 def delete_run(service: Service, caller: Caller, run_id: str) -> None:
     """Delete a run and free its storage. Refused while it runs, or another run builds on it."""
     with service.database.changing_queue() as session:
-        run = runs.find(session, run_id, lock=True)
-        require_owner(caller, run.owner)
+        run = _own_run(session, caller, run_id)
         runs.remove(session, [run])
+
+
+def _own_run(session: Session, caller: tables.User, run_id: str) -> tables.Run:
+    run = runs.find(session, run_id, lock=True)
+    require_owner(caller, run.owner)
+    return run
 
 
 async def wait_until_ended(service: Context, chosen: ColumnElement[bool], seconds: float) -> None:

@@ -59,23 +59,15 @@ class Study:
     def describe(self, drops: Drops, made_by: str) -> None:
         answers = [self._answered.extraction.answers[row] for row in self._answered.kept]
         parametric, size = int(self._labels.sum()), len(answers)
-        self._findings.metrics |= {
-            "examples/parametric": parametric,
-            "examples/contextual": size - parametric,
-        }
         self._findings.tables["drops"] = drops.rows()
+        rates = {
+            "synonym_rate": sum(answer.match == "synonym" for answer in answers) / max(size, 1),
+            "lte_is_ftg": sum(answer.last_token == 0 for answer in answers) / max(size, 1),
+        }
+        counts = {"parametric": parametric, "contextual": size - parametric}
+        self._findings.metrics |= {f"examples/{source}": n for source, n in counts.items()}
         self._findings.tables["probe_dataset"] = [
-            {
-                "parametric": parametric,
-                "contextual": size - parametric,
-                "synonym_rate": sum(answer.match == "synonym" for answer in answers) / size
-                if size
-                else None,
-                "lte_is_ftg": sum(answer.last_token == 0 for answer in answers) / size
-                if size
-                else None,
-                "prompts_by": made_by,
-            }
+            counts | (rates if size else {}) | {"prompts_by": made_by}
         ]
         self._findings.examples = [
             self._answered.example(row, "dropped") for row in range(len(self._answered.prompts))
@@ -89,18 +81,10 @@ class Study:
             with self._answered.extraction.states(position) as all_states:
                 states = all_states[self._answered.kept]
                 for kind in CLASSIFIERS:
-                    fits = [
-                        self._fit(kind, position, states, number)
-                        for number in range(len(self._splits))
-                    ]
-                    classifiers[f"{position}/{kind}"] = fits[0]
-                    scores[f"{position}/{kind}"] = self._score(kind, fits, states)
-                    log.info(
-                        "%s at %s: macro-F1 %.3f",
-                        kind,
-                        position.upper(),
-                        scores[f"{position}/{kind}"].macro_f1,
-                    )
+                    name, numbers = f"{position}/{kind}", range(len(self._splits))
+                    fits = [self._fit(kind, position, states, number) for number in numbers]
+                    classifiers[name], scores[name] = fits[0], self._score(kind, fits, states)
+                    log.info("%s: macro-F1 %.3f", name, scores[name].macro_f1)
                 if position == "ftg":
                     scores["shuffled_labels"] = self._shuffled_score(states)
                     self._findings.tables["pca"] = list(self._pca(states))

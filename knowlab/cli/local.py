@@ -23,7 +23,8 @@ def run_here(
 ) -> tuple[list[Json], list[Path]]:
     """The ended runs, and the report's figures."""
     require_job_libraries()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     api = Api(settings)
     with api.running():
         client = Client(api.url, api.admin_token)

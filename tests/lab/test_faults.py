@@ -182,7 +182,7 @@ def specs_of(lab, byte_level):
                 "prompts": [" hails from" * (1 + n % 20) for n in range(3000)],
             },
         }
-    return {kind: spec | {"fresh": True} for kind, spec in specs.items()}
+    return {kind: spec | {"name": kind, "fresh": True} for kind, spec in specs.items()}
 
 
 def result_of(lab, run_id):
@@ -194,7 +194,8 @@ def result_of(lab, run_id):
         else file["sha256"]
         for file in files
     }
-    return get(lab, f"/runs/{run_id}/metrics"), get(lab, f"/runs/{run_id}")["summary"], hashes
+    series = {each["name"]: each for each in get(lab, f"/runs/{run_id}/metrics")["series"]}
+    return series | hashes | {"summary": get(lab, f"/runs/{run_id}")["summary"]}
 
 
 class Storm:
