@@ -74,12 +74,21 @@ def submit_experiment(
     ] = None,
 ) -> Experiment:
     """Check every run of a spec, then queue them all."""
+
+    def first_answer(session: Session) -> Experiment | None:
+        first = idempotency_key and experiments.replayed(
+            session, caller.name, idempotency_key, submitted
+        )
+        return Experiment.model_validate(first.first_answer) if first else None
+
+    # Before planning too, which may no longer succeed: a parent run may have been deleted since.
+    with service.database.reading() as session:
+        if answer := first_answer(session):
+            return answer
     planned = experiments.plan_runs(service.database, service.settings, submitted)
     with service.database.changing_queue() as session:
-        if idempotency_key and (
-            first := experiments.replayed(session, caller.name, idempotency_key, submitted)
-        ):
-            return Experiment.model_validate(first.first_answer)
+        if answer := first_answer(session):
+            return answer
         experiment, created = experiments.create(
             session, caller.name, submitted, planned, idempotency_key or None
         )

@@ -25,6 +25,7 @@ class Vocabulary:
         self.lengths = np.array([len(tokens) for tokens in encoded])  # [piece]
         self._starts = np.cumsum(self.lengths) - self.lengths
         self._tokens = np.fromiter(chain.from_iterable(encoded), np.int64)
+        self._value_lengths = self.count(pieces.values)
 
     def tokens(self, pieces: Ids) -> Ids:
         """The tokens of all the pieces, end to end."""
@@ -55,7 +56,7 @@ class Vocabulary:
         return lengths
 
     def value_lengths(self, bound: np.ufunc) -> Ids:
-        lengths: Ids = bound.reduceat(self.count(self.pieces.values), self.pieces.value_offsets)
+        lengths: Ids = bound.reduceat(self._value_lengths, self.pieces.value_offsets)
         return lengths
 
 

@@ -1,6 +1,7 @@
 """The people: their names, their facts, and the sentences that may be said of each."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from core.biographies.pieces import FULL_STOP, NAME, SENTENCE_PIECES, VALUE, Ids
 from core.biographies.vocabulary import vocabulary_of
@@ -33,14 +34,12 @@ class World:
         self.values: Ids = stream(seed, "values").randint(  # [entity, attribute]
             self.pieces.value_counts, size=(people, attributes), dtype=np.int64
         )
-        templates = permutations(
+        templates = _per_person(
             stream(seed, "templates"), people, attributes, corpus.pools.templates
         )
         # Both [entity, paragraph, attribute].
-        self._templates = templates[..., :paragraphs].swapaxes(1, 2).astype(np.int8)
-        self._orders = permutations(stream(seed, "orders"), people, paragraphs, attributes).astype(
-            np.int8
-        )
+        self._templates = templates[..., :paragraphs].swapaxes(1, 2)
+        self._orders = _per_person(stream(seed, "orders"), people, paragraphs, attributes)
 
     def sentences(self, entities: Ids, paragraph: Ids | int, values: Ids | None = None) -> Ids:
         """One sentence for each attribute, with the true values unless others are given."""
@@ -69,6 +68,12 @@ class World:
 def permutations(random: Stream, *shape: int) -> Ids:
     """An independent permutation along the last axis, for each index of the others."""
     return random.random_sample(shape).argsort(axis=-1, kind="stable")
+
+
+def _per_person(random: Stream, people: int, *shape: int) -> NDArray[np.int8]:
+    """`permutations`, a block of people at a time: all at once would take gigabytes."""
+    sizes = np.diff([*range(0, people, 20_000), people])
+    return np.concatenate([permutations(random, size, *shape).astype(np.int8) for size in sizes])
 
 
 def _distinct(random: Stream, count: int, below: int) -> Ids:

@@ -107,7 +107,7 @@ def with_originals(
     result_ids: dict[str, str] = {}  # The run that really computes each one's result.
     for run in planned:
         inputs = [_dataset_hash(session, run, *dataset) for dataset in run.spec.datasets()]
-        spec = run.spec.model_dump(mode="json", exclude={"resources"})
+        spec = run.spec.model_dump(mode="json")
         if parent := run.parent:
             if not parent.pointer:
                 result_ids[parent.id] = runs.find(session, parent.id).reused_from or parent.id

@@ -75,6 +75,8 @@ class Pool:
     running: list[Running]
     waiting: list[Waiting] = field(default_factory=list)
     """Runs that are ready. Of each person's runs with the same needs, the first is enough."""
+    recent_gpu_gb: float | None = None
+    """The largest GPU of any recent worker. While it restarts, its runs must not fall to a CPU."""
 
     def suits(self, needs: Resources, device: Device) -> bool:
         """Whether the run belongs on this device, once it is free."""
@@ -103,7 +105,8 @@ class Pool:
 
     @cached_property
     def _largest_gpu(self) -> float | None:
-        return max((device.memory_gb for device in self.devices if device.is_gpu), default=None)
+        sizes = [device.memory_gb for device in self.devices if device.is_gpu]
+        return max(filter(None, [*sizes, self.recent_gpu_gb]), default=None)
 
     @cached_property
     def _run_counts(self) -> Counter[str]:
@@ -156,7 +159,7 @@ def why_waiting(pool: Pool, owner: str, needs: Resources) -> tuple[Reason, str]:
         return "no_worker", "No worker is connected"
     if not any(pool.suits(needs, device) for device in pool.devices):
         memory = f" with {needs.gpu_memory_gb:g} GB" if needs.gpu_memory_gb else ""
-        lacking = f"a GPU{memory}" if needs.device == "gpu" else "a CPU for jobs"
+        lacking = f"a GPU{memory}" if pool.wants_gpu(needs) else "a CPU for jobs"
         return "never_fits", f"No worker has {lacking}, so it can't start until one joins"
     if not pool.is_within_quota(owner):
         return "quota", f"{owner} is at the quota of {pool.people[owner].quota} running at once"

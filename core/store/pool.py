@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, and_, case, delete, func, select
+from sqlalchemy import ColumnElement, and_, case, func, select, update
 from sqlalchemy.orm import Session
 
 from core.specs.base import Resources
@@ -36,7 +36,8 @@ def register(
 
 
 def unregister(session: Session, name: str) -> None:
-    session.execute(delete(Worker).where(Worker.name == name))
+    """Its row stays for a day, as the record that the pool has such devices."""
+    session.execute(update(Worker).where(Worker.name == name).values(expires_at=now(session)))
 
 
 def live_workers(session: Session) -> Sequence[Worker]:
@@ -61,10 +62,11 @@ def read_pool(session: Session) -> Pool:
             )
         )
     }
+    workers = session.scalars(select(Worker)).all()
     devices = [
         Device(**device)
-        for worker in live_workers(session)
-        if not worker.is_draining
+        for worker in workers
+        if worker.expires_at > time and not worker.is_draining
         for device in worker.devices
     ]
     running = [
@@ -85,7 +87,8 @@ def read_pool(session: Session) -> Pool:
             .where(Attempt.ended_at.is_(None))
         )
     ]
-    return Pool(people, devices, running)
+    gpus = [device for worker in workers for device in worker.devices if device["is_gpu"]]
+    return Pool(people, devices, running, [], max((gpu["memory_gb"] for gpu in gpus), default=None))
 
 
 def with_waiting(session: Session, pool: Pool, *conditions: ColumnElement[bool]) -> Pool:

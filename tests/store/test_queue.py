@@ -1,6 +1,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -9,7 +10,7 @@ from sqlalchemy import text, update
 
 from core.errors import Conflict, KnowlabError
 from core.reporting import stage_json
-from core.store import queue
+from core.store import pool, queue
 from core.store.queue import LeaseLost
 from core.store.schema import migrate
 from core.store.tables import Pulse, Run, Table
@@ -71,6 +72,15 @@ def test_a_queued_run_says_its_place_and_why_it_waits(service):
     assert [service.run(id)["waiting"]["place"] for id in (*sweep, single)] == [3, 4, 5, 1, 2]
     assert service.run(needy)["waiting"]["reason"] == "never_fits"
     assert [service.claim().run_id for _ in range(3)] == [sweep[3], single, sweep[0]]
+
+
+def test_a_run_waits_for_a_gpu_worker_that_is_restarting(service):
+    service.offer(CPU)
+    service.offer(replace(CPU, worker="gpu host", is_gpu=True))
+    with service.database.writing() as session:
+        pool.unregister(session, "gpu host")
+    (run_id,) = service.submit({"kind": "train"})
+    assert service.claim() is None and "GPU" in service.run(run_id)["waiting"]["message"]
 
 
 def test_a_lost_lease_fences_its_writes_and_rewinds_the_metrics(service):
@@ -148,7 +158,7 @@ def test_a_failed_parent_ends_its_dependants_and_a_retry_revives_them(service):
 def test_an_identical_run_reuses_the_result_which_outlives_the_original(service):
     first = service.submit(BASE, ANALYSIS)
     succeed(service, 0.25), succeed(service, 0.75)
-    again = service.submit(BASE | {"resources": {"cpu_threads": 2}}, ANALYSIS)
+    again = service.submit(BASE | {"priority": 5}, ANALYSIS)
     assert [(service.run(id)["state"], service.run(id)["reused_from"]) for id in again] == [
         ("succeeded", id) for id in first
     ]
