@@ -16,7 +16,7 @@ from core.attribution.splits import Split
 from core.attribution.states import TENSOR, Shards, States
 from core.models.generation import Decoder
 from core.models.hub import download
-from core.models.loading import load_causal_model
+from core.models.loading import LanguageModel
 from core.randomness import stream
 from core.specs.probe import Probes
 from tests.support.references import decoded_without_cache
@@ -130,5 +130,5 @@ def probe_grid(epochs=2):
 def measure():
     folder = download("HuggingFaceTB/SmolLM2-135M-Instruct", "main")
     plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    yield from extraction(load_causal_model(folder), plain, count=32, tolerance=1e-3)
+    yield from extraction(LanguageModel.load(folder).network, plain, count=32, tolerance=1e-3)
     yield probe_grid()

@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache, PreTrainedModel
+from transformers import PreTrainedModel
 
 from core.errors import JobFailed
 from core.models.batching import Tokens, batches_by_length
+from core.models.decoding_cache import new_cache
 from core.randomness import stream
 
 TOKENS_PER_BATCH = {"cpu": 6144, "cuda": 16_384}
@@ -80,7 +81,8 @@ class Decoder:
         end_tokens = set(np.ravel(model.generation_config.eos_token_id).tolist())
         tokens, mask = _left_padded(list(prompts.values()), model.device)
         positions = (mask.cumsum(1) - 1).clamp(min=0)
-        cache, rows, active = DynamicCache(config=model.config), list(prompts), set(prompts)
+        cache = new_cache(model, tokens.shape[1] + self.max_new_tokens)
+        rows, active = list(prompts), set(prompts)
         # transformers renamed it between the versions that we support.
         cache_argument = (
             "cache" if "cache" in signature(model.forward).parameters else "past_key_values"

@@ -20,6 +20,7 @@ from transformers import (
 )
 
 from core.errors import JobFailed
+from core.models.decoding_cache import use_shared_keys
 from core.models.devices import best_device
 from core.models.matmul import use_fast_linear
 from core.specs.base import Precision
@@ -32,7 +33,9 @@ class LanguageModel:
 
     @classmethod
     def load(cls, folder: Path, precision: Precision = "float32") -> "LanguageModel":
-        return cls(load_causal_model(folder, precision), load_tokenizer(folder))
+        network = load_causal_model(folder, precision)
+        use_shared_keys(network)
+        return cls(network, load_tokenizer(folder))
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         """With the model's start token, if it has one and a chat template has not put it there."""

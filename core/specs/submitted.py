@@ -56,9 +56,8 @@ def _submitted(resolved: type[Section]) -> type[Section]:
     fields: dict[str, Any] = {}
     for name, field in resolved.model_fields.items():
         notes = (Field(description=field.description), *field.metadata)
-        annotation: Any = Annotated[
-            field.annotation if name == "kind" else _loosened(field.annotation), *notes
-        ]
+        loose = field.annotation if name == "kind" else _loosened(field.annotation)
+        annotation: Any = Annotated[loose, *notes]
         is_required = field.is_required() or name == "kind"
         # A factory's value stays out of the JSON schema, and unset fields are never read.
         fields[name] = (annotation, ... if is_required else Field(default_factory=type(None)))
