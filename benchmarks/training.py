@@ -22,7 +22,7 @@ from core.training.architecture import new_model
 from core.training.checkpoints import tokenizer_of
 from core.training.learner import Learner
 
-WARM_UP_STEPS = 3
+WARM_UP_STEPS = 2
 
 
 class Ours:
@@ -105,7 +105,7 @@ def race(sides, steps, model_settings, **trainer_settings):
     ], "bfloat16" if settings.bf16 else "float32"
 
 
-def measure(documents=6, steps=7):
+def measure(documents=6, steps=5):
     torch.manual_seed(0)
     used, full = Ours(documents), Ours(documents, vocabulary="gpt2")
     ours_in = "bfloat16" if used.learner.uses_bfloat16 else "float32"

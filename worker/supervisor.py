@@ -179,7 +179,7 @@ class Supervisor:
 
     def _sweep_late_uploads(self) -> None:
         with self._database.writing() as session:
-            artifacts.schedule_sweep(session, [artifacts.attempt_prefix(*self._claim.lease)])
+            artifacts.schedule_sweep_of_attempt(session, *self._claim.lease, was_cut_off=True)
 
     def _environment(self) -> dict[str, str]:
         defaults = {

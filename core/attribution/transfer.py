@@ -141,8 +141,9 @@ def mismatch(is_aligned: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> Row:
     }
     if mismatched_wrong and aligned_wrong:
         risk = relative_risk(mismatched_wrong, sum(table[0]), aligned_wrong, sum(table[1]))
-        low, high = risk.confidence_interval()
-        row |= {"relative_risk": float(risk.relative_risk), "low": float(low), "high": float(high)}
+        row["relative_risk"] = float(risk.relative_risk)
+        if np.all(table):  # With an empty cell, this interval would be far too narrow.
+            row["low"], row["high"] = map(float, risk.confidence_interval())
     return row
 
 

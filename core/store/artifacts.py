@@ -12,6 +12,7 @@ from core.store.objects import Objects
 from core.store.tables import Artifact, Attempt, Sweep
 
 SWEEP_RETRY_SECONDS = 20
+LATE_SWEEP_SECONDS = (60, 3600)
 
 
 class Upload(NamedTuple):
@@ -70,6 +71,16 @@ def schedule_sweep(session: Session, prefixes: Iterable[str], delay_seconds: flo
     session.add_all(
         Sweep(prefix=prefix, due_at=now(session) + delay_seconds) for prefix in set(prefixes)
     )
+
+
+def schedule_sweep_of_attempt(
+    session: Session, run_id: str, attempt: int, was_cut_off: bool
+) -> None:
+    """A killed job's upload can land later, from a store that was slow or a host
+    that was frozen.
+    """
+    for delay_seconds in (0, *LATE_SWEEP_SECONDS) if was_cut_off else (0,):
+        schedule_sweep(session, [attempt_prefix(run_id, attempt)], delay_seconds)
 
 
 def schedule_sweep_of_runs(session: Session, run_ids: Sequence[str]) -> None:

@@ -12,7 +12,6 @@ from core.store.tables import Attempt, Outcome, Pulse, Run, User, Worker
 from core.version import source_hash
 
 MAX_LOST_ATTEMPTS = 3
-LATE_SWEEP_SECONDS = 3600
 
 
 class Lease(NamedTuple):
@@ -128,12 +127,8 @@ def _end_attempt(session: Session, run: Run, ending: Ending) -> None:
         ending.message or None,
     )
     _charge(session.get_one(User, run.owner), attempt, now(session))
-    prefix = artifacts.attempt_prefix(run.id, run.attempt)
-    artifacts.schedule_sweep(session, [prefix])
-    if ending.outcome == "lost":
-        run.lost_attempts += 1
-        # A frozen job may wake and finish an upload.
-        artifacts.schedule_sweep(session, [prefix], LATE_SWEEP_SECONDS)
+    artifacts.schedule_sweep_of_attempt(session, run.id, run.attempt, ending.outcome != "succeeded")
+    run.lost_attempts += ending.outcome == "lost"
     if ending.outcome != "succeeded":
         line = f"Attempt {run.attempt} ended: {ending.outcome}. {ending.message}".strip()
         events.append(session, run, "log", {"lines": [line]})

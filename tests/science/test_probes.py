@@ -148,6 +148,7 @@ def test_the_mismatch_table_gives_the_risk_over_all_rows():
         3 * np.exp(-1.959964 * np.sqrt(1 / 30 - 1 / 50 + 1 / 30 - 1 / 150))
     )
     assert row["fisher_p"] < 1e-6
+    assert "low" not in mismatch(np.array([0, 0, 1], bool), np.array([0, 1, 0], bool))
     assert "relative_risk" not in mismatch(np.ones(4, bool), np.array([0, 1, 0, 1], bool))
 
 

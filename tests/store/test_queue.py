@@ -11,6 +11,7 @@ from sqlalchemy import text, update
 from core.errors import Conflict, KnowlabError
 from core.reporting import stage_json
 from core.store import pool, queue
+from core.store.objects import objects_of
 from core.store.queue import LeaseLost
 from core.store.schema import migrate
 from core.store.tables import Pulse, Run, Table
@@ -32,6 +33,11 @@ def succeed(service, value=0.5):
     job.commit(stage_json(job, "cache/result.json", value))
     job.flush()
     service.finish(lease)
+
+
+def sweeps_left(service):
+    with service.database.reading() as session:
+        return session.scalar(text("SELECT count(*) FROM sweeps"))
 
 
 def test_the_migrations_make_the_tables(service):
@@ -115,6 +121,18 @@ def test_a_lost_lease_fences_its_writes_and_rewinds_the_metrics(service):
     ]
 
 
+def test_an_upload_that_lands_after_its_attempt_has_ended_is_swept(service):
+    (run_id,) = service.submit()
+    service.finish(service.claim(), "lost", "killed", "It was killed")
+    until(lambda: sweeps_left(service) == 2)
+    objects_of(service.settings).put(
+        f"runs/{run_id}/1/1/late", service.settings.home / "admin-token"
+    )
+    with service.database.writing() as session:
+        session.execute(text("UPDATE sweeps SET due_at = due_at - 60"))
+    until(lambda: not service.objects())
+
+
 def test_three_losses_fail_a_run_but_preemptions_and_losses_before_a_commit_do_not_count(service):
     (run_id,) = service.submit()
     lost = ("lost", "killed", "It was killed")
@@ -170,7 +188,7 @@ def test_an_identical_run_reuses_the_result_which_outlives_the_original(service)
     with pytest.raises(KnowlabError, match="builds on"):
         service.client.request("DELETE", f"/runs/{first[0]}")
     service.client.request("DELETE", f"/experiments/{service.run(first[0])['experiment_id']}")
-    until(lambda: not service.database.reading().scalar(text("SELECT count(*) FROM sweeps")))
+    until(lambda: not sweeps_left(service))
     assert service.client.metrics(again[1]) == {"acc_pku": {1: 0.75}}
     assert (
         service.client.request("GET", f"/runs/{again[1]}/artifacts/cache/result.json").json()
