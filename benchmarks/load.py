@@ -16,7 +16,7 @@ from benchmarks.serving import knowlab_on
 from benchmarks.timing import save, seconds_of, start_as_a_job
 from core.store import events
 from core.store.queue import fenced
-from core.store.tables import Attempt, Event, Run
+from core.store.tables import Attempt, Event, Run, User
 from tests.support import train, until
 from tests.support.servers import Postgres
 from tests.support.service import CPU
@@ -69,8 +69,14 @@ def claims(service):
             found[name] = milliseconds(
                 list(threads.map(claimer, range(CLAIMERS), [pause] * CLAIMERS))
             )
-    assert max(most_held) <= QUOTA
-    return found | {"most runs of one person at once": max(most_held), "quota": QUOTA}
+        assert max(most_held) <= QUOTA
+        # With a quota of 1, the claimers want more than twice what the people may hold.
+        with service.database.writing() as session:
+            session.execute(update(User).values(quota=1))
+        most_held.clear()
+        list(threads.map(claimer, range(CLAIMERS), [0.2] * CLAIMERS))
+        assert max(most_held) == 1
+    return found
 
 
 def add_points(service):

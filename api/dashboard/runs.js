@@ -1,7 +1,7 @@
 // Runs, as several pages show them.
 
 import { post, request, session } from "./api.js";
-import { badge, button, duration, faint, h, link, shown, table, time } from "./dom.js";
+import { badge, button, duration, faint, h, link, table, time } from "./dom.js";
 import { go, reload } from "./live.js";
 
 const HEADLINE = {
@@ -45,7 +45,7 @@ export function runTable(runs, chosen, { withOwner = false, whenEmpty } = {}) {
     ["Kind", (run) => run.kind],
     ...(withOwner ? [["Owner", (run) => run.owner], ["Submitted", (run) => time(run.created_at)]] : []),
     ["State", (run) => [status(run), run.error && faint(run.error.message)]],
-    ...headline(runs).map(([name, title]) => [title, (run) => shown(run.summary[name])]),
+    ...headline(runs).map(([name, title]) => [title, (run) => run.summary[name]?.toFixed(3)]),
   ];
   return table(runs, columns, whenEmpty);
 }
