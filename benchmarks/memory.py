@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from benchmarks.timing import save, seconds_of, start_as_a_job
+from benchmarks.timing import save, start_as_a_job
 from core.attribution.classifiers import fit_final_layer
 from core.attribution.extraction import ROWS_PER_SHARD
 from core.attribution.fitting import Fitter
@@ -57,15 +57,12 @@ def probes(folder, rows=27_000):
         States(Shards(files), np.arange(rows)),
         Split(*np.split(np.arange(rows), [17_280, 21_600])),
     )
-    found = {
-        "seconds for Final-LR": seconds_of(
-            lambda: fit_final_layer(states[split.train], labels[split.train])
-        )
-    }
+    fit_final_layer(states[split.train], labels[split.train])
+    # A step's memory doesn't depend on how many there are, so the grids take a part of an epoch.
+    part = Split(split.train[::17], split.validation[::7], split.test)
     for kind in ("layer_lr", "layer_mlp"):
-        fitter = Fitter(kind, states, labels, split, Probes(search_epochs=1), seed=0)
-        found[f"seconds for an epoch of {kind}'s grid"] = seconds_of(fitter.search)
-    return found | {"peak MB": peak_megabytes()}
+        Fitter(kind, states, labels, part, Probes(search_epochs=1), seed=0).search()
+    return {"peak MB": peak_megabytes()}
 
 
 if __name__ == "__main__":
