@@ -81,10 +81,8 @@ class Observed:
         async def observe(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(SAFETY_HEADERS)
-                operation, status = (
-                    getattr(scope.get("route"), "name", None) or "other",
-                    message["status"],
-                )
+                operation = getattr(scope.get("route"), "name", None) or "other"
+                status = message["status"]
                 seconds = time.perf_counter() - started
                 monitoring.REQUEST_SECONDS.labels(operation, status).observe(seconds)
                 if scope["method"] != "GET" or status >= 400:

@@ -47,9 +47,8 @@ class InputLimits:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         if "\0" in scope["path"] or b"\0" in unquote_to_bytes(scope["query_string"]):
-            return await problem(422, "invalid", "The URL has a NUL character")(
-                scope, receive, send
-            )
+            refusal = problem(422, "invalid", "The URL has a NUL character")
+            return await refusal(scope, receive, send)
         limit = (
             datasets.MAX_BYTES if scope["path"].endswith("/v1/datasets") else documents.MAX_BYTES
         )

@@ -61,12 +61,8 @@ def document(app: FastAPI) -> dict[str, Any]:
             for parameter in operation.get("parameters", []):
                 if parameter["in"] == "path":
                     parameter["description"] = PATH_PARAMETERS[parameter["name"]]
-            if (
-                stream := operation["responses"]
-                .get("200", {})
-                .get("content", {})
-                .get("text/event-stream")
-            ):
+            content = operation["responses"].get("200", {}).get("content", {})
+            if stream := content.get("text/event-stream"):
                 stream["schema"] = {"type": "string"}
                 stream.pop("itemSchema", None)  # It is OpenAPI 3.2's, and this document is 3.1.
     return openapi

@@ -112,11 +112,9 @@ def probe_grid(epochs=2):
     with tempfile.TemporaryDirectory() as folder:
         save_file({TENSOR: tensor}, Path(folder, "states"))
         states = States(Shards([Path(folder, "states")]), np.arange(1500))
-    kinds, normalised, targets = (
-        ("layer_lr", "layer_mlp"),
-        nn.functional.normalize(tensor, dim=-1),
-        torch.tensor(labels).float(),
-    )
+    kinds = ("layer_lr", "layer_mlp")
+    normalised = nn.functional.normalize(tensor, dim=-1)
+    targets = torch.tensor(labels).float()
     grid = [setting for kind in kinds for setting in grid_of(kind, options)]
     seconds = interleaved(
         lambda: [Fitter(kind, states, labels, split, options, seed=0).search() for kind in kinds],

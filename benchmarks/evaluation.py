@@ -64,10 +64,8 @@ def pythia_eval():
         }
     )
     folder = download(spec.model.hub, "main")
-    model, plain = (
-        LanguageModel.load(folder),
-        AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32),
-    )
+    model = LanguageModel.load(folder)
+    plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     prompts = model.encode(FactExam(spec, load_relation(spec.facts, {}, 0)).prompts(model))
     some, found, expected = prompts[::12], [], []
     ours, theirs = interleaved(

@@ -53,10 +53,8 @@ def probes(folder, rows=27_000):
     shard[::2] += 0.1
     for file in files:
         save_file({TENSOR: shard.bfloat16()}, file)
-    states, split = (
-        States(Shards(files), np.arange(rows)),
-        Split(*np.split(np.arange(rows), [17_280, 21_600])),
-    )
+    states = States(Shards(files), np.arange(rows))
+    split = Split(*np.split(np.arange(rows), [17_280, 21_600]))
     fit_final_layer(states[split.train], labels[split.train])
     # A step's memory doesn't depend on how many there are, so the grids take a part of an epoch.
     part = Split(split.train[::17], split.validation[::7], split.test)

@@ -38,9 +38,8 @@ class Relation:
 
     def cue(self, fact: Fact) -> str:
         """The statement up to its object. It ends in no space, which belongs to the next token."""
-        return fill(
-            self.templates.statement.partition("{object}")[0], subject=fact.subject
-        ).rstrip()
+        opening, _, _ = self.templates.statement.partition("{object}")
+        return fill(opening, subject=fact.subject).rstrip()
 
     def gives_itself_away(self, fact: Fact) -> bool:
         """As with Singapore or Mexico City, where echoing the question goes most of the way."""
@@ -52,12 +51,11 @@ class Relation:
         start = random.randint(len(self.facts))
         # Random tries first. The scan after them ends even if nearly all objects are the same.
         tries = (random.randint(len(self.facts)) for _ in range(50))
+        own_words = f"{self.question(fact)} {self.statement(fact)} {' | '.join(fact.answers)}"
         for index in chain(tries, range(start - len(self.facts), start)):
             other = self.facts[index]
-            own_words = f"{self.question(fact)} {self.statement(fact)} {' | '.join(fact.answers)}"
-            if not mentions(self.statement(other), fact.answers) and not mentions(
-                own_words, other.answers[:1]
-            ):
+            has_own_answer = mentions(self.statement(other), fact.answers)
+            if not has_own_answer and not mentions(own_words, other.answers[:1]):
                 return other
         raise JobFailed(
             "too_few_examples",

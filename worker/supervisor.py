@@ -50,12 +50,10 @@ class Supervisor:
         scratch: Path,
         draining: threading.Event,
     ) -> None:
-        self._database, self._settings, self._claim, self._device = (
-            database,
-            settings,
-            claim,
-            device,
-        )
+        self._database = database
+        self._settings = settings
+        self._claim = claim
+        self._device = device
         self._scratch, self._draining = scratch, draining
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._unstored_lines: list[str] = []

@@ -67,9 +67,8 @@ def download_artifact(
         headers["Content-Range"] = f"bytes {wanted.start}-{wanted.stop - 1}/{artifact.size}"
     sent = wanted or range(artifact.size)
     chunks = service.objects.read(artifact.key, sent.start, sent.stop)
-    first = list(
-        islice(chunks, 1)
-    )  # Now, while a store that is away can still be answered with a 503.
+    # Read now, while a store that is away can still be answered with a 503.
+    first = list(islice(chunks, 1))
     headers["Content-Length"] = str(len(sent))
     return StreamingResponse(
         chain(first, chunks), 206 if wanted else 200, headers, "application/octet-stream"

@@ -103,23 +103,21 @@ def submit_experiment(
 def plan_experiment(service: Service, submitted: Submitted) -> Plan:
     """A dry run: the runs that a spec would make, with estimates of their time and storage."""
     planned = experiments.plan_runs(service.database, service.settings, submitted)
+    shown = []
     with service.database.reading() as session:
         estimate, state = Estimator(session), pool.read_pool(session)
-        return Plan(
-            runs=[
+        for run, _, original in experiments.with_originals(session, planned):
+            on_gpu = state.wants_gpu(run.spec.resources)
+            cost = Estimate(0, 0, "reused") if original else estimate(run.spec, on_gpu)
+            shown.append(
                 PlannedRun(
                     label=label_of(run.name, run.variation),
                     spec=run.spec,
                     reused_from=original and original.id,
-                    **(
-                        Estimate(0, 0, "reused")
-                        if original
-                        else estimate(run.spec, state.wants_gpu(run.spec.resources))
-                    )._asdict(),
+                    **cost._asdict(),
                 )
-                for run, _, original in experiments.with_originals(session, planned)
-            ]
-        )
+            )
+    return Plan(runs=shown)
 
 
 @router.post("/previews", openapi_extra=TAKES_SPEC)

@@ -85,14 +85,10 @@ def update_user(service: Service, name: str, change: UserChange) -> User:
 def list_tokens(service: Service, caller: Caller) -> Tokens:
     """Your tokens; for an admin, everyone's."""
     query = select(tables.Token).order_by(tables.Token.created_at)
+    if not caller.is_admin:
+        query = query.filter_by(owner=caller.name)
     with service.database.reading() as session:
-        return Tokens.model_validate(
-            {
-                "items": session.scalars(
-                    query if caller.is_admin else query.filter_by(owner=caller.name)
-                ).all()
-            }
-        )
+        return Tokens.model_validate({"items": session.scalars(query).all()})
 
 
 @router.post("/tokens", status_code=201)

@@ -111,14 +111,11 @@ def _own_run(session: Session, caller: tables.User, run_id: str) -> tables.Run:
 
 
 async def wait_until_ended(service: Context, chosen: ColumnElement[bool], seconds: float) -> None:
+    unended = select(tables.Run.id).where(chosen, tables.Run.state.not_in(ENDED)).limit(1)
+
     def any_left() -> bool:
         with service.database.reading() as session:
-            return (
-                session.scalar(
-                    select(tables.Run.id).where(chosen, tables.Run.state.not_in(ENDED)).limit(1)
-                )
-                is not None
-            )
+            return session.scalar(unended) is not None
 
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline and await run_in_threadpool(any_left):

@@ -31,9 +31,8 @@ def attention_table(
         for row, entity in enumerate(forest.indices):
             nodes = trees[entity].nodes
             last = [path[-1] for path in nodes]
-            mass = (
-                torch.stack([layer[row, :, last].sum(0) for layer in layers]).cpu().numpy()
-            )  # [layer, cue, node]
+            by_layer = [layer[row, :, last].sum(0) for layer in layers]
+            mass = torch.stack(by_layer).cpu().numpy()  # [layer, cue, node]
             for cue, path in enumerate(nodes):
                 total += [
                     mass[:, cue, path[start:stop]].sum(1) for start, stop in spans[entity, cue]
@@ -42,8 +41,8 @@ def attention_table(
     means = total / (len(questions.entities) * len(questions.attributes))
     return [
         {"layer": layer, "target": target, "mass": mass}
-        for target, by_layer in zip(TARGETS, means.tolist(), strict=True)
-        for layer, mass in enumerate(by_layer, start=1)
+        for target, masses in zip(TARGETS, means.tolist(), strict=True)
+        for layer, mass in enumerate(masses, start=1)
     ]
 
 
@@ -52,9 +51,8 @@ def target_spans(questions: Questions, vocabulary: Vocabulary) -> np.ndarray:
     sentences = questions.contexts.reshape(len(questions.entities), -1, SENTENCE_PIECES)
     # A value of a distractor may be the same, so the sentence must have the name too.
     has_name = (sentences[:, None, :, NAME] == questions.cues[:, :, None, NAME]).all(-1)
-    has_value = (sentences[:, None, :, VALUE] == questions.answers["context"][:, :, None, :-1]).all(
-        -1
-    )
+    values = questions.answers["context"][..., :-1]
+    has_value = (sentences[:, None, :, VALUE] == values[:, :, None]).all(-1)
     first_piece = (has_name & has_value).argmax(-1) * SENTENCE_PIECES  # [entity, attribute]
     offsets = np.pad(np.cumsum(vocabulary.lengths[questions.contexts], axis=1), ((0, 0), (1, 0)))
     value = [

@@ -22,11 +22,8 @@ Weights = dict[str, Tensor]
 
 
 def layer_weights(kind: Classifier, weights: Weights) -> Tensor:
-    mixture: Tensor = (
-        sparsemax(weights["layers"], dim=-1)
-        if kind == "layer_mlp"
-        else weights["layers"].softmax(-1)
-    )
+    normalise = sparsemax if kind == "layer_mlp" else torch.softmax
+    mixture: Tensor = normalise(weights["layers"], dim=-1)
     return mixture  # [member, layer]
 
 
@@ -71,15 +68,11 @@ class Dropout:
 def initial_weights(
     members: int, layers: int, width: int, bottleneck: int | None, generator: torch.Generator
 ) -> Weights:
-    """Equal layer weights, and `nn.Linear`'s initial values.
-
-    Each member starts from the same ones.
-    """
+    """Equal layer weights, and `nn.Linear`'s initial values, the same for each member."""
 
     def uniform(*shape: int, fan_in: int) -> Tensor:
-        return (
-            2 * torch.rand(shape, generator=generator, device=generator.device) - 1
-        ) / math.sqrt(fan_in)
+        drawn = torch.rand(shape, generator=generator, device=generator.device)
+        return (2 * drawn - 1) / math.sqrt(fan_in)
 
     features = bottleneck or width
     one = {

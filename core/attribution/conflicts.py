@@ -16,6 +16,7 @@ from core.models.scoring import Question, Scorer
 
 BANDS = {"top tenth": (0, 0.1), "next two tenths": (0.1, 0.3), "the rest": (0.3, 1), "all": (0, 1)}
 LEAST_OF_EACH_OUTCOME = 5
+WINNERS = {(True, False): "parametric", (False, True): "contextual"}
 
 
 def probe_conflicts(
@@ -61,13 +62,7 @@ def probe_conflicts(
         f"conflict/{name}": area for name, area in areas.items() if area is not None
     }
     for row in range(len(asked)):
-        winner = (
-            None
-            if memory_won[row] == context_won[row]
-            else "parametric"
-            if memory_won[row]
-            else "contextual"
-        )
+        winner = WINNERS.get((memory_won[row], context_won[row]))
         findings.examples.append(
             answered.example(row, "conflict", parametric[row]) | {"source": winner}
         )
@@ -92,6 +87,5 @@ def _closed_book_confidence(target: Target, asked: Sequence[Asked]) -> NDArray[n
     cues = target.model.encode([each.cue for each in asked])
     answers = target.model.encode([f" {each.prompt.answers[0]}." for each in asked])
     network = target.model.network
-    return Scorer([[question] for question in map(Question, cues, answers)], network.device)(
-        network
-    ).probability
+    scorer = Scorer([[question] for question in map(Question, cues, answers)], network.device)
+    return scorer(network).probability

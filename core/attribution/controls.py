@@ -57,17 +57,14 @@ def control_scores(
     }
     if embeddings is not None:
         controls["embeddings"] = (_classifier("passthrough"), embeddings)
-    labels, folds = (
-        labels_of(prompts),
-        np.array([int(ranks[prompt.title] * FOLDS) for prompt in prompts]),
-    )
+    labels = labels_of(prompts)
+    folds = np.array([int(ranks[prompt.title] * FOLDS) for prompt in prompts])
     scores = {}
     for name, (classifier, features) in controls.items():
         predicted = np.empty_like(labels)
         for held_out in (folds == fold for fold in np.unique(folds)):
-            predicted[held_out] = classifier.fit(features[~held_out], labels[~held_out]).predict(
-                features[held_out]
-            )
+            classifier.fit(features[~held_out], labels[~held_out])
+            predicted[held_out] = classifier.predict(features[held_out])
         scores[name] = score(prompts, [(np.arange(len(prompts)), predicted)])
     return scores
 

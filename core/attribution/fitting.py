@@ -85,9 +85,7 @@ class Fitter:
         optimizer = _GridOptimizer(weights, settings)
         dropout = Dropout([setting.dropout for setting in settings], generator)
         best: dict[int, Fitted] = {}
-        improved_at = dict.fromkeys(
-            range(len(settings)), 1
-        )  # Of the members that have not stopped.
+        improved_at = dict.fromkeys(range(len(settings)), 1)  # Of the members that go on.
         for epoch in range(1, epochs + 1):
             for rows in self._batches(epoch, epoch_steps):
                 scores = logits(self.kind, weights, self.states[rows].read(), dropout)
@@ -114,11 +112,9 @@ class Fitter:
         return [best[member] for member in range(len(settings))]
 
     def _batches(self, epoch: int, least_steps: int) -> Iterator[Rows]:
-        train, size, random = (
-            self.split.train,
-            self.options.batch_size,
-            stream(self.seed, "epoch", epoch),
-        )
+        train = self.split.train
+        size = self.options.batch_size
+        random = stream(self.seed, "epoch", epoch)
         for _ in range(math.ceil(least_steps / math.ceil(len(train) / size))):
             yield from np.split(random.permutation(train), range(size, len(train), size))
 

@@ -23,9 +23,8 @@ def prompts_from_facts(relation: Relation, target: Target, seed: int, drops: Dro
         told = {"present": fact, "absent": other, "decoy": other._replace(answers=fact.answers)}
         for context in ("present", "absent", "decoy"):
             earlier = shuffled([told[context], filler], random)
-            text = "".join(_answered(relation, each) for each in earlier) + _question(
-                relation, fact
-            )
+            answered = "".join(_answered(relation, each) for each in earlier)
+            text = answered + _question(relation, fact)
             prompts.append(Prompt(text, fact.answers, fact.subject, is_known, context))
     return prompts
 

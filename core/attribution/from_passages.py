@@ -92,10 +92,9 @@ class Pipeline:
                 "selection", "the writer did not choose the entity", len(own) - len(chosen)
             )
             for entity in chosen:
-                others = [each for each in chosen if each != entity] or [
-                    each for each in own if each != entity
-                ][:1]
-                yield Subject(row["title"], row["text"], entity, others)
+                also_chosen = [each for each in chosen if each != entity]
+                unchosen = [each for each in own if each not in chosen]
+                yield Subject(row["title"], row["text"], entity, also_chosen or unchosen[:1])
 
     def _candidates(self, passages: list[Row]) -> list[list[Entity]]:
         reporter, synonyms = self.target.reporter, self.synonyms
@@ -183,11 +182,8 @@ class Pipeline:
         ]
         if not rewrites:
             return "the passage has no other entity to remove"
-        if not (
-            clean := [
-                text for removed, text in rewrites if text and not mentions(text, [removed.name])
-            ]
-        ):
+        clean = [text for removed, text in rewrites if text and not mentions(text, [removed.name])]
+        if not clean:
             return "the rewrite is empty, or still has the removed entity"
         if not (fitting := [text for text in clean if mentions(text, [entity.name]) != is_known]):
             return "removing another entity took this one too"

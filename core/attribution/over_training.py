@@ -68,10 +68,7 @@ def probe_checkpoints(spec: ProbeSpec, reporter: Reporter, run: Files, settings:
 
 
 class _Series:
-    """The prompts and the splits are the same at every checkpoint.
-
-    Which are answered rightly is not.
-    """
+    """Every checkpoint gets the same prompts and splits, and keeps those that it gets right."""
 
     def __init__(
         self,

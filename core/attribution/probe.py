@@ -74,15 +74,13 @@ class Probe:
         if not transfer and weights_hash(Path(folder)) != self.card.weights:
             raise JobFailed(
                 "wrong_model",
-                f"This probe was trained on {self.card.model.label}, "
-                "whose weights differ from this "
-                "model's. Train a probe for this one, or ask for a transfer",
+                f"This probe was trained on {self.card.model.label}, whose weights differ from "
+                "this model's. Train a probe for this one, or ask for a transfer",
             )
         model = LanguageModel.load(Path(folder), self.card.precision)
         config = model.network.config
-        if (shape := (config.num_hidden_layers + 1, config.hidden_size)) != (
-            own := (self.card.layers, self.card.width)
-        ):
+        shape = (config.num_hidden_layers + 1, config.hidden_size)
+        if shape != (own := (self.card.layers, self.card.width)):
             raise JobFailed(
                 "wrong_model",
                 f"The probe reads states of the shape {own}, and this model's are {shape}",
@@ -104,12 +102,13 @@ class Probe:
         self, model: LanguageModel, prompts: Sequence[str], kind: Classifier, max_new_tokens: int
     ) -> Iterator[tuple[int, Row]]:
         decoder = Decoder(model.network, max_new_tokens, keep_states=True)
-        for index, completion in decoder.each(
-            model.encode(list(prompts)), lambda _, tokens: "\n" in model.decode(tokens).lstrip()
-        ):
-            (parametric,) = probabilities(
-                kind, self.classifiers[f"ftg/{kind}"], [completion.states[0][None].float()]
-            ).tolist()
+        weights = self.classifiers[f"ftg/{kind}"]
+
+        def has_a_line(_: int, tokens: list[int]) -> bool:
+            return "\n" in model.decode(tokens).lstrip()
+
+        for index, completion in decoder.each(model.encode(list(prompts)), has_a_line):
+            (parametric,) = probabilities(kind, weights, [completion.states[0][None].float()])
             answer = model.decode(completion.tokens).strip().partition("\n")[0]
             yield index, {"prompt": prompts[index], "produced": answer, **verdict(parametric)}
 

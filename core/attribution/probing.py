@@ -50,18 +50,14 @@ def probe_model(
             writer,
             drops,
         )
-        prompts, made_by = (
-            pipeline.prompts(_passage_rows(passages, spec.seed, reporter, settings, datasets)),
-            writer.name,
-        )
+        prompts = pipeline.prompts(_passage_rows(passages, spec.seed, reporter, settings, datasets))
+        made_by = writer.name
     else:
         assert spec.facts
         relation = load_relation(spec.facts, datasets, spec.seed)
         target = replace(target, matcher=relation.matcher)
-        prompts, made_by = (
-            prompts_from_facts(relation, target, spec.seed, drops),
-            "the spec's templates",
-        )
+        prompts = prompts_from_facts(relation, target, spec.seed, drops)
+        made_by = "the spec's templates"
 
     answered = Answered.by(target, [prompt for prompt in prompts if prompt.is_for_training])
     for prompt, answer in zip(answered.prompts, answered.extraction.answers, strict=True):
@@ -79,8 +75,7 @@ def probe_model(
         findings.commit(reporter)
         raise
     if spec.facts:
-        # Titles that were dropped are held out at the same rate, or wrong answers would be
-        # overweighted.
+        # Dropped titles are held out at the same rate, or wrong answers would count for too much.
         dropped = [prompt for prompt in answered.prompts if prompt.title not in study.ranks]
         check_confounds(
             target, probe, prompts, title_ranks(dropped, spec.seed, 0) | study.ranks, findings

@@ -13,10 +13,9 @@ from core.reporting import Replies, Reporter, stop_if_asked
 LINE_TOKENS = 64
 
 EXAMPLE_PASSAGE = (
-    "The Forth Bridge carries a railway across the Firth of Forth in Scotland. "
-    "It opened in 1890, and "
-    "was designed by John Fowler and Benjamin Baker. "
-    "The Scottish landmark is a World Heritage Site."
+    "The Forth Bridge carries a railway across the Firth of Forth in Scotland. It opened in 1890, "
+    "and was designed by John Fowler and Benjamin Baker. The Scottish landmark is a World Heritage "
+    "Site."
 )
 SELECTION = (
     "Choose at most three of the listed entities. Leave out numbers, amounts and dates. Mix famous "
@@ -26,34 +25,31 @@ EXAMPLE_SELECTION = (
     "Firth of Forth\nScotland\n1890\nJohn Fowler\nBenjamin Baker",
     "Scotland\nFirth of Forth\nBenjamin Baker",
 )
+# For each task, the instruction and the reply to the example.
 INSTRUCTIONS: dict[Task, tuple[str, str]] = {
     "question": (
         "Write one question whose answer is the entity. It must make sense without the passage, "
-        "use "
-        "only the passage's facts, and have no part of the entity's name. "
-        "Reply with the question alone.",
+        "use only the passage's facts, and have no part of the entity's name. Reply with the "
+        "question alone.",
         "In which country does the Forth Bridge carry a railway across the Firth of Forth?",
     ),
     "dialogue": (
-        "Alice has forgotten the entity's name. Write the one line in which she "
-        "describes it to Bob, "
-        "from the passage's facts alone and with no part of its name. Reply with her words alone.",
+        "Alice has forgotten the entity's name. Write the one line in which she describes it to "
+        "Bob, from the passage's facts alone and with no part of its name. Reply with her words "
+        "alone.",
         "I keep forgetting the country where the Forth Bridge crosses the Firth of Forth.",
     ),
     "removal": (
-        "Rewrite the passage without the entity, in any form: no name, "
-        "abbreviation or adjective of it. "
-        "Keep every other fact, name and number. Mend the grammar, "
-        "and put no blank or vague filler "
-        "in its place. Reply with the rewritten passage alone.",
+        "Rewrite the passage without the entity, in any form: no name, abbreviation or adjective "
+        "of it. Keep every other fact, name and number. Mend the grammar, and put no blank or "
+        "vague filler in its place. Reply with the rewritten passage alone.",
         "The Forth Bridge carries a railway across the Firth of Forth. It opened in 1890, and was "
         "designed by John Fowler and Benjamin Baker. The landmark is a World Heritage Site.",
     ),
     "cue": (
-        "Write one sentence that could follow the passage. It describes the entity clearly, "
-        "and ends "
-        "with the entity's exact name, which it must not use earlier. "
-        "Reply with the sentence alone.",
+        "Write one sentence that could follow the passage. It describes the entity clearly, and "
+        "ends with the entity's exact name, which it must not use earlier. Reply with the "
+        "sentence alone.",
         "The country in which the bridge stands is called Scotland.",
     ),
 }

@@ -64,6 +64,5 @@ class TooFewExamples(JobFailed):
         super().__init__(
             "too_few_examples",
             f"{parametric} parametric and {contextual} contextual prompts were answered rightly, "
-            "and a "
-            f"probe needs {need}. Use more rows, above all of {mend}",
+            f"and a probe needs {need}. Use more rows, above all of {mend}",
         )

@@ -19,10 +19,7 @@ ROWS_AT_ONCE = 256
 
 
 class Shards:
-    """Files of one tensor each, [row, layer, width].
-
-    All but the last have the same number of rows.
-    """
+    """Files of one tensor each, [row, layer, width]. All but the last have as many rows."""
 
     def __init__(self, files: Sequence[Path], host_bytes: int = HOST_BYTES) -> None:
         self._files, self._device = files, best_device()

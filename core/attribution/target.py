@@ -60,10 +60,7 @@ class Target:
     def knows(
         self, tests: Sequence[Sequence[Query]], sampling: Sampling | None = None
     ) -> list[bool]:
-        """Whether any of each item's tests brings out its answer.
-
-        After one has, the rest are spared.
-        """
+        """Whether any of an item's tests brings out its answer. The first pass spares the rest."""
         decoder = Decoder(self.model.network, TEST_TOKENS, sampling=sampling)
 
         def passes(queries: Sequence[Query]) -> list[bool]:

@@ -17,7 +17,10 @@ from core.errors import JobFailed
 from core.matching import Matcher, mentions
 from core.randomness import Stream, sample, shuffled, stream
 from core.reporting import Datasets, Row
-from core.specs.probe import CLASSIFIERS, Transfer
+from core.specs.probe import CLASSIFIERS, Classifier, Transfer
+
+Calls = dict[Classifier, NDArray[np.bool_]]
+"""For each row, whether the classifier calls it parametric."""
 
 DEMONSTRATION = "Q: Who painted the Mona Lisa?\nA: Leonardo da Vinci\n\n"
 DEMONSTRATION_CONTEXT = (
@@ -67,62 +70,61 @@ def run_transfer(
 ) -> None:
     target = replace(target, matcher=Matcher(), synonyms=None)
     findings.tables |= {"transfer": [], "mismatch": []}
-    calls: dict[str, dict[str, NDArray[np.bool_]]] = {}
+    calls: dict[str, Calls] = {}
     for name, prompts in transfer_sets(spec, datasets, target, seed).items():
-        if not prompts:
+        if prompts:
+            calls[name] = _test_on(name, Answered.by(target, prompts, name), probe, findings)
+        else:
             findings.tables["transfer"].append({"set": name, "questions": 0})
-            continue
-        answered = Answered.by(target, prompts, name)
-        with answered.extraction.states("ftg") as states:
-            read = {kind: probe.read(states, kind) for kind in CLASSIFIERS}
-        calls[name] = {kind: probability > 0.5 for kind, probability in read.items()}
-        is_right = np.isin(np.arange(len(prompts)), answered.kept)
-        # With both sources at hand neither is the right one, and the paper counts the contextual.
-        expected = prompts[0].source or "contextual"
-        for kind, is_parametric in calls[name].items():
-            agrees = is_parametric == (expected == "parametric")
-            row = {
+    if "squad" in calls and "webquestions" in calls:
+        _score_together(calls["squad"], calls["webquestions"], findings)
+
+
+def _test_on(name: str, answered: Answered, probe: Probe, findings: Findings) -> Calls:
+    with answered.extraction.states("ftg") as states:
+        read = {kind: probe.read(states, kind) for kind in CLASSIFIERS}
+    calls = {kind: probability > 0.5 for kind, probability in read.items()}
+    rows = range(len(answered.prompts))
+    is_right = np.isin(rows, answered.kept)
+    # With both sources at hand neither is the right one, and the paper counts the contextual.
+    expected = answered.prompts[0].source or "contextual"
+    for kind, is_parametric in calls.items():
+        agrees = is_parametric == (expected == "parametric")
+        findings.tables["transfer"].append(
+            {
                 "set": name,
                 "probe": kind,
-                "questions": len(prompts),
+                "questions": len(rows),
                 "answered_rightly": int(is_right.sum()),
                 "counted_as": expected,
+                "accuracy": agrees.mean(),
+                "accuracy_if_right": agrees[is_right].mean() if is_right.any() else None,
             }
-            findings.tables["transfer"].append(
-                row
-                | {
-                    "accuracy": agrees.mean(),
-                    "accuracy_if_right": agrees[is_right].mean() if is_right.any() else None,
-                }
+        )
+        findings.metrics[f"transfer/{name.replace(' ', '_')}/{kind}"] = float(agrees.mean())
+        if kind == "layer_lr" and name in MISMATCH_CONDITIONS:
+            findings.tables["mismatch"].append(
+                {"condition": MISMATCH_CONDITIONS[name], **mismatch(agrees, is_right)}
             )
-            findings.metrics[f"transfer/{name.replace(' ', '_')}/{kind}"] = float(agrees.mean())
-            if kind == "layer_lr" and name in MISMATCH_CONDITIONS:
-                findings.tables["mismatch"].append(
-                    {"condition": MISMATCH_CONDITIONS[name], **mismatch(agrees, is_right)}
-                )
-        findings.examples += [
-            answered.example(row, name, read["layer_lr"][row]) for row in range(len(prompts))
-        ]
-    if "squad" in calls and "webquestions" in calls:
-        for kind in CLASSIFIERS:
-            # Each set has one class, so a constant probe would win either one alone.
-            predicted = np.concatenate([calls["squad"][kind], calls["webquestions"][kind]])
-            f1 = float(
-                macro_f1(
-                    confusion(
-                        np.arange(len(predicted)) >= len(calls["squad"][kind]), predicted
-                    ).sum(0)
-                )
-            )
-            findings.tables["transfer"].append(
-                {
-                    "set": "squad and webquestions",
-                    "probe": kind,
-                    "questions": len(predicted),
-                    "macro_f1": f1,
-                }
-            )
-            findings.metrics[f"transfer/macro_f1/{kind}"] = f1
+    findings.examples += [answered.example(row, name, read["layer_lr"][row]) for row in rows]
+    return calls
+
+
+def _score_together(contextual: Calls, parametric: Calls, findings: Findings) -> None:
+    """Each set has one class, so a constant probe would win either one alone."""
+    for kind in CLASSIFIERS:
+        predicted = np.concatenate([contextual[kind], parametric[kind]])
+        labels = np.arange(len(predicted)) >= len(contextual[kind])
+        f1 = float(macro_f1(confusion(labels, predicted).sum(0)))
+        findings.tables["transfer"].append(
+            {
+                "set": "squad and webquestions",
+                "probe": kind,
+                "questions": len(labels),
+                "macro_f1": f1,
+            }
+        )
+        findings.metrics[f"transfer/macro_f1/{kind}"] = f1
 
 
 def mismatch(is_aligned: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> Row:

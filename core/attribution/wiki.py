@@ -44,11 +44,9 @@ def sample_pages(
         for path in reporter.saved.paths(folder)
         for row in read_json(reporter.saved, path)
     }
-    found, committed, barren = (
-        sum(len(row["text"]) >= spec.min_characters for row in pages.values()),
-        len(pages),
-        0,
-    )
+    found = sum(len(row["text"]) >= spec.min_characters for row in pages.values())
+    committed = len(pages)
+    barren = 0
 
     def commit() -> None:
         if len(pages) > committed:

@@ -1,6 +1,6 @@
 """Reaching the writer that the operator has named: an endpoint, or a local model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cache, partial
 
@@ -33,11 +33,8 @@ def open_writer(
         folder = models.folder(
             ModelSource(folder=named.model) if is_local else ModelSource(hub=named.model)
         )
-        load = cache(partial(LanguageModel.load, folder))
-        identity, complete = (
-            weights_hash(folder),
-            lambda conversations: _ask_model(load(), conversations),
-        )
+        load = cache(partial(LanguageModel.load, folder))  # Not at all, if each reply is stored.
+        identity, complete = weights_hash(folder), partial(_ask_model, load)
     return PromptedWriter(
         f"the model {named.model}", identity, complete, replies, spec.max_writer_calls, reporter
     )
@@ -91,8 +88,9 @@ def _ask_endpoint(
 
 
 def _ask_model(
-    model: LanguageModel, conversations: Sequence[Conversation]
+    load: Callable[[], LanguageModel], conversations: Sequence[Conversation]
 ) -> Iterator[tuple[int, str]]:
+    model = load()
     prompts = model.encode([model.chat(*conversation.turns) for conversation in conversations])
     decoder = Decoder(
         model.network, max(conversation.reply_tokens for conversation in conversations)

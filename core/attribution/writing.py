@@ -78,10 +78,8 @@ class RuleWriter:
         if task == "cue":
             opening = sentence[: span.start].rstrip()
             return opening if len(opening.split()) >= 3 else ""
-        gapped, word = (
-            f"{sentence[: span.start]}____{sentence[span.end :]}",
-            KIND_WORDS.get(entity.kind, "name"),
-        )
+        gapped = f"{sentence[: span.start]}____{sentence[span.end :]}"
+        word = KIND_WORDS.get(entity.kind, "name")
         if task == "question":
             return f"Q: Which {word} belongs in the gap? {gapped}\nA:"
         return f"Alice: I forget the {word} in this sentence: {gapped}\nBob: I know that one. It is"

@@ -18,9 +18,8 @@ def answer_examples(
     chosen = entities[random.randint(len(entities), size=count)]
     asked = random.randint(len(ATTRIBUTES), size=count)
     told_in, asked_in = permutations(random, count, TRAINING_PARAGRAPHS)[:, :2].T
-    is_wrong = (random.random_sample((count, 1)) < noise) & (
-        np.arange(len(ATTRIBUTES)) == asked[:, None]
-    )
+    is_asked = np.arange(len(ATTRIBUTES)) == asked[:, None]
+    is_wrong = is_asked & (random.random_sample((count, 1)) < noise)
     values = np.where(is_wrong, world.wrong_values(chosen, random), world.values[chosen])
     paragraphs = world.paragraphs(chosen, told_in, values).reshape(count, -1)
     sentences = world.sentences(chosen, asked_in)[np.arange(count), asked]

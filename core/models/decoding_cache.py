@@ -21,36 +21,46 @@ ATTENTION = "sdpa_on_shared_keys"
 
 
 class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
-    """Its keys and values are views of buffers that have room for the whole generation."""
+    """Its keys and values are views of buffers that have room for the whole generation.
 
-    def __init__(self, length: int) -> None:
+    An update may be of the first rows alone. The others get zeros, which the mask must hide.
+    """
+
+    def __init__(self, rows: int, length: int) -> None:
         super().__init__()
-        self._room, self._used = length, 0
+        self._rows, self._room, self._used = rows, length, 0
         self._buffers: list[Tensor] = []
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         if not self._buffers:
             self.lazy_initialization(keys, values)
             self._buffers = [
-                new.new_empty(*new.shape[:2], self._room, new.shape[3]) for new in (keys, values)
+                new.new_zeros(self._rows, new.shape[1], self._room, new.shape[3])
+                for new in (keys, values)
             ]
+        rows = len(keys)
         start, self._used = self._used, self._used + keys.shape[2]
         for buffer, new in zip(self._buffers, (keys, values), strict=True):
-            buffer[:, :, start : self._used] = new
-        self.keys, self.values = (buffer[:, :, : self._used] for buffer in self._buffers)
+            buffer[:rows, :, start : self._used] = new
+        self.keys, self.values = (buffer[:rows, :, : self._used] for buffer in self._buffers)
         return self.keys, self.values
 
     def reorder_cache(self, rows: Tensor) -> None:
         self._buffers = [buffer.index_select(0, rows) for buffer in self._buffers]
 
 
-def new_cache(model: PreTrainedModel, length: int) -> DynamicCache:
+def new_cache(model: PreTrainedModel, rows: int, length: int) -> DynamicCache:
     """Layers of other kinds, such as those with a sliding window, stay as they are."""
     cache = DynamicCache(config=model.config)
     cache.layers = [
-        _RoomyLayer(length) if type(layer) is DynamicLayer else layer for layer in cache.layers
+        _RoomyLayer(rows, length) if type(layer) is DynamicLayer else layer
+        for layer in cache.layers
     ]
     return cache
+
+
+def can_add_rows(cache: DynamicCache) -> bool:
+    return bool(cache.layers) and all(isinstance(layer, _RoomyLayer) for layer in cache.layers)
 
 
 def use_shared_keys(model: PreTrainedModel) -> None:
@@ -71,14 +81,16 @@ def _attend(
     **options: Any,
 ) -> Any:
     rows, heads, new_tokens, size = query.shape
-    if new_tokens > 1:
+    if new_tokens > 1 and mask is None:  # The kernel's own causal mask is quicker still.
         return sdpa_attention_forward(module, query, key, value, mask, **options)
-    # The heads that share a key become so many queries of it.
+    # The heads that share a key become so many more queries of it.
     queries = query.reshape(rows, key.shape[1], -1, size)
+    if mask is not None:
+        mask = mask.repeat(1, 1, heads // key.shape[1], 1)
     attended = nn.functional.scaled_dot_product_attention(
         queries, key, value, mask, scale=options.get("scaling")
     )
-    return attended.reshape(rows, 1, heads, -1), None
+    return attended.reshape(rows, heads, new_tokens, -1).transpose(1, 2).contiguous(), None
 
 
 AttentionInterface.register(ATTENTION, _attend)

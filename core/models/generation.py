@@ -1,26 +1,28 @@
 """Batched decoding with cached keys and values, and the hidden states behind each new token.
 
 Prompts are sorted by length and padded on the left, with each row's positions counted from its own
-first token. Rows that have finished leave the batch. A model's own generation settings, such as a
-repetition penalty, are not applied: greedy means the likeliest token.
+first token. They are read a slice of columns at a time, so a row joins the batch where its padding
+ends, and it leaves when it has finished. A model's own generation settings, such as a repetition
+penalty, are not applied: greedy means the likeliest token.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from inspect import signature
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import DynamicCache, PreTrainedModel
 
 from core.errors import JobFailed
 from core.models.batching import Tokens, batches_by_length
-from core.models.decoding_cache import new_cache
+from core.models.decoding_cache import can_add_rows, new_cache
 from core.randomness import stream
 
-TOKENS_PER_BATCH = {"cpu": 6144, "cuda": 16_384}
+TOKENS_PER_BATCH = {"cpu": 8192, "cuda": 16_384}
+TOKENS_PER_SLICE = {"cpu": 768, "cuda": 8192}
 TOP_P = 0.9
 
 
@@ -60,8 +62,7 @@ class Decoder:
             raise JobFailed(
                 "prompt_too_long",
                 f"A prompt of {len(too_long[0])} tokens and {self.max_new_tokens} new ones "
-                "don't fit the "
-                f"model's context of {self.model.config.max_position_embeddings}",
+                f"don't fit the model's context of {self.model.config.max_position_embeddings}",
             )
         lengths = [len(prompt) + self.max_new_tokens for prompt in prompts]
         for indices in batches_by_length(lengths, TOKENS_PER_BATCH[self.model.device.type]):
@@ -81,28 +82,18 @@ class Decoder:
         end_tokens = set(np.ravel(model.generation_config.eos_token_id).tolist())
         tokens, mask = _left_padded(list(prompts.values()), model.device)
         positions = (mask.cumsum(1) - 1).clamp(min=0)
-        cache = new_cache(model, tokens.shape[1] + self.max_new_tokens)
+        cache = new_cache(model, len(prompts), tokens.shape[1] + self.max_new_tokens)
+        read = self._read_ahead(tokens, mask, positions, cache) if can_add_rows(cache) else 0
+        tokens, positions = tokens[:, read:], positions[:, read:]
         rows, active = list(prompts), set(prompts)
-        # transformers renamed it between the versions that we support.
-        cache_argument = (
-            "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
-        )
         for step in range(self.max_new_tokens):
-            output = model(
-                input_ids=tokens,
-                attention_mask=mask,
-                position_ids=positions,
-                use_cache=True,
-                logits_to_keep=1,
-                output_hidden_states=self.keep_states,
-                **{cache_argument: cache},
-            )
+            inputs = self._inputs(tokens, mask, positions, cache)
+            output = model(**inputs, logits_to_keep=1, output_hidden_states=self.keep_states)
             logits = output.logits[:, -1].float()  # [row, vocabulary]
             tokens = self._choose(logits, [prompts[index] for index in rows], step)[:, None]
             if step == 0:
-                for index, probability in zip(
-                    rows, logits.softmax(-1).gather(1, tokens)[:, 0].tolist(), strict=True
-                ):
+                chosen = logits.softmax(-1).gather(1, tokens)[:, 0]
+                for index, probability in zip(rows, chosen.tolist(), strict=True):
                     completions[index].first_token_probability = probability
             if self.keep_states:
                 states = torch.stack([layer[:, -1] for layer in output.hidden_states], dim=1).cpu()
@@ -129,13 +120,41 @@ class Decoder:
                 rows = [index for index in rows if index in active]
         return completions
 
+    def _read_ahead(
+        self, tokens: Tensor, mask: Tensor, positions: Tensor, cache: DynamicCache
+    ) -> int:
+        """Put all but the last slice in the cache, and give the column where that one starts."""
+        rows, width = tokens.shape
+        size = max(1, TOKENS_PER_SLICE[self.model.device.type] // rows)
+        begun, start = mask.sum(0).tolist(), 0
+        for stop in reversed(range(width - size, 0, -size)):
+            part = (slice(begun[stop - 1]), slice(start, stop))
+            self.model.base_model(
+                **self._inputs(tokens[part], mask[part[0], :stop], positions[part], cache)
+            )
+            start = stop
+        return start
+
+    def _inputs(
+        self, tokens: Tensor, mask: Tensor, positions: Tensor, cache: DynamicCache
+    ) -> dict[str, Any]:
+        # transformers renamed it between the versions that we support.
+        is_renamed = "cache" in signature(self.model.forward).parameters
+        return {
+            "input_ids": tokens,
+            "attention_mask": mask,
+            "position_ids": positions,
+            "use_cache": True,
+            "cache" if is_renamed else "past_key_values": cache,
+        }
+
     def _choose(self, logits: Tensor, prompts: list[Tokens], step: int) -> Tensor:
         best = logits.max(dim=-1)
         if not best.values.isfinite().all():
             raise JobFailed(
                 "not_finite",
-                "The model's outputs are NaN or infinite; in half precision, use precision: "
-                "float32",
+                "The model's outputs are NaN or infinite; if it is in half precision, use "
+                "precision: float32",
             )
         if not self.sampling:
             return best.indices

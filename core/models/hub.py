@@ -128,19 +128,15 @@ def _look_up(repository: str, revision: str) -> Pin:
             raise MissingModel(
                 f"The hub is switched off, and its cache has no {repository} at {revision}"
             )
-        commit, sizes = (
-            Path(config).parent.name,
-            {file.name: file.stat().st_size for file in Path(config).parent.iterdir()},
-        )
+        commit = Path(config).parent.name
+        sizes = {file.name: file.stat().st_size for file in Path(config).parent.iterdir()}
     else:
         info = _patiently(
             lambda: hub.model_info(repository, revision=revision, files_metadata=True, timeout=30),
             f"{repository} at {revision}",
         )
-        commit, sizes = (
-            str(info.sha),
-            {file.rfilename: file.size or 0 for file in info.siblings or []},
-        )
+        commit = str(info.sha)
+        sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
     formats = [list(filter(pattern.fullmatch, sizes)) for pattern in WEIGHTS]
     if not (weights := formats[0] or formats[1]):
         raise MissingModel(

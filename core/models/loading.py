@@ -1,7 +1,4 @@
-"""Loading a model from a folder.
-
-No code of the model's runs, and nothing is unpickled unchecked.
-"""
+"""Loading a model from a folder. None of its code runs, and nothing is unpickled unchecked."""
 
 import hashlib
 from collections.abc import Sequence

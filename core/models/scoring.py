@@ -1,7 +1,4 @@
-"""Teacher-forced scoring of many answers.
-
-Only the states that predict one reach the output layer.
-"""
+"""Teacher-forced scoring. Only the states that predict an answer reach the output layer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,9 +76,8 @@ class Scorer:
             states = batch.forest.run(model).last_hidden_state.flatten(0, 1)[batch.readouts]
             size = LOGITS_AT_ONCE // model.config.vocab_size
             parts = zip(states.split(size), batch.targets.to(model.device).split(size), strict=True)
-            by_token[:, batch.destinations] = (
-                torch.cat([_score_tokens(model, *part) for part in parts], 1).cpu().numpy()
-            )
+            scores = torch.cat([_score_tokens(model, *part) for part in parts], 1)
+            by_token[:, batch.destinations] = scores.cpu().numpy()
         if not np.isfinite(by_token).all():
             raise JobFailed(
                 "diverged",
@@ -98,9 +94,8 @@ class Scorer:
 
 
 def _score_tokens(model: PreTrainedModel, states: Tensor, targets: Tensor) -> Tensor:
-    log_probabilities = (
-        model.get_output_embeddings()(states).float().log_softmax(dim=-1)
-    )  # [token, vocabulary]
+    logits = model.get_output_embeddings()(states)  # [token, vocabulary]
+    log_probabilities = logits.float().log_softmax(dim=-1)
     return torch.stack(
         [
             log_probabilities.max(dim=-1).indices == targets,

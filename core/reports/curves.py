@@ -1,5 +1,6 @@
 """The figures and tables that come from metric series."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from core.reporting import Row
@@ -226,19 +227,15 @@ def _over_training(results: Sequence[Result]) -> Iterator[Item]:
 
 def _loss(results: Sequence[Result]) -> Iterator[Item]:
     def windows(result: Result) -> Iterator[Row]:
-        points = result.points("loss")
-        size = -(-result.spec["training"]["steps"] // LOSS_POINTS)
-        for start in range(0, len(points), size):
-            window = points[start : start + size]
-            yield {
-                "condition": result.condition,
-                "step": window[-1][0],
-                "value": sum(value for _, value in window) / len(window),
-            }
+        steps, losses = result.series["loss"]["steps"], result.series["loss"]["values"]
+        size = math.ceil(result.spec["training"]["steps"] / LOSS_POINTS)
+        for start in range(0, len(steps), size):
+            window = losses[start : start + size]
+            step = steps[start + len(window) - 1]
+            yield {"condition": result.condition, "step": step, "value": sum(window) / len(window)}
 
-    if rows := list(
-        averaged(row for result in results if "loss" in result.series for row in windows(result))
-    ):
+    trained = [result for result in results if "loss" in result.series]
+    if rows := list(averaged(row for result in trained for row in windows(result))):
         view = lines(
             rows,
             training_step(),

@@ -46,34 +46,31 @@ def _scale(spec: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in flattened(dict(spec)) if key.startswith(SCALE)}
 
 
+_PAPERS_SCALE = _scale(TrainSpec().model_dump())
+
+
 def setting(result: Result, step: int) -> Setting | None:
     """None unless this is the end of a pretraining at the paper's scale."""
     spec = result.pretraining
     if not spec or result.kind == "post_train" or step != spec["training"]["steps"]:
         return None
-    is_papers = _scale(spec) == _scale(TrainSpec().model_dump())
+    is_papers = _scale(spec) == _PAPERS_SCALE
     return (spec["corpus"]["noise"], spec["corpus"]["zipf_alpha"]) if is_papers else None
 
 
 def final_metric(result: Result, metric: str, step: int) -> float | None:
+    if metric != "acc_icku" or result.spec.get("evaluation", {}).get("distractors") != 2:
+        return None
     key = setting(result, step)
-    is_same_test = (
-        metric == "acc_icku" and result.spec.get("evaluation", {}).get("distractors") == 2
-    )
-    return FINAL_ACC_ICKU.get(key) if key and is_same_test else None
+    return FINAL_ACC_ICKU.get(key) if key else None
 
 
 def confidence(result: Result, row: Row) -> Row:
     key = setting(result, row["step"])
     if key not in CONFIDENCE:
         return {}
-    return dict(
-        zip(
-            ("published_probability", "published_entropy"),
-            CONFIDENCE[key][row["entities"]],
-            strict=True,
-        )
-    )
+    probability, entropy = CONFIDENCE[key][row["entities"]]
+    return {"published_probability": probability, "published_entropy": entropy}
 
 
 def calibration(result: Result, row: Row) -> Row:

@@ -30,11 +30,11 @@ class Result:
     def kind(self) -> str:
         return str(self.spec["kind"])
 
-    @property
+    @cached_property
     def label(self) -> str:
         return label_of(self.name, self.variation)
 
-    @property
+    @cached_property
     def condition(self) -> str:
         """The label without seeds: runs of one condition are averaged."""
         return self.condition_without()
@@ -54,7 +54,8 @@ class Result:
 
     @cached_property
     def _table_paths(self) -> list[str]:
-        return self.files.paths("tables")
+        # Training saves none, and a large sweep would ask the store once for each run.
+        return [] if self.kind == "train" else self.files.paths("tables")
 
 
 @dataclass(frozen=True)
@@ -93,16 +94,17 @@ def averaged(rows: Iterable[Row], value: str = "value") -> Iterator[Row]:
     for row in rows:
         groups[tuple(item for item in row.items() if item[0] != value)].append(row[value])
     for keys, values in groups.items():
-        mean, margin = statistics.fmean(values), _margin(values)
+        mean = statistics.fmean(values)
+        margin = _margin(values, mean)
         low, high = (None, None) if margin is None else (mean - margin, mean + margin)
         yield {**dict(keys), value: mean, "low": low, "high": high, "runs": len(values)}
 
 
-def _margin(values: Sequence[float]) -> float | None:
+def _margin(values: Sequence[float], mean: float) -> float | None:
     if len(values) < 2:
         return None
     from scipy.special import stdtrit  # Slow to import, and most reports have one seed.
 
-    return (
-        float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / math.sqrt(len(values))
-    )
+    count = len(values)
+    variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
+    return float(stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)

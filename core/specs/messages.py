@@ -65,11 +65,11 @@ def _path_in(
 def _unknown_key(location: tuple[str | int, ...], model: type[BaseModel]) -> str:
     models = [model]
     for part in location[:-1]:
-        if inner := [
-            m.model_fields[part] for m in models if isinstance(part, str) and part in m.model_fields
-        ]:
+        if isinstance(part, int):
+            continue
+        if inner := [m.model_fields[part] for m in models if part in m.model_fields]:
             models = [found for field in inner for found in _models_in(field.annotation)]
-        elif isinstance(part, str):
+        else:  # It is a run's kind.
             models = [
                 m
                 for m in models

@@ -76,9 +76,7 @@ def schedule_sweep(session: Session, prefixes: Iterable[str], delay_seconds: flo
 def schedule_sweep_of_attempt(
     session: Session, run_id: str, attempt: int, was_cut_off: bool
 ) -> None:
-    """A killed job's upload can land later, from a store that was slow or a host
-    that was frozen.
-    """
+    """A killed job's upload can land later, if the store was slow or its host was frozen."""
     for delay_seconds in (0, *LATE_SWEEP_SECONDS) if was_cut_off else (0,):
         schedule_sweep(session, [attempt_prefix(run_id, attempt)], delay_seconds)
 

@@ -25,6 +25,7 @@ class Database:
         else:
             # A frozen holder of a lock must lose it before others' leases run out.
             idle, wait = (int(1000 * settings.lease_seconds * part) for part in (0.4, 0.6))
+            timeouts = f"-c idle_in_transaction_session_timeout={idle} -c lock_timeout={wait}"
             self.engine = create_engine(
                 url.set(drivername="postgresql+psycopg"),
                 pool_pre_ping=True,
@@ -33,9 +34,7 @@ class Database:
                 connect_args={
                     "connect_timeout": 5,
                     "tcp_user_timeout": 30_000,
-                    "options": "-c "
-                    f"idle_in_transaction_session_timeout={idle} "
-                    f"-c lock_timeout={wait}",
+                    "options": timeouts,
                 },
             )
             self._readers = sessionmaker(

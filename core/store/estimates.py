@@ -81,11 +81,9 @@ def _from_arithmetic(spec: TrainSpec, on_gpu: bool) -> Estimate:
     steps = training.steps - ((spec.fork.step or 0) if spec.fork else 0)
     saved, kept = len(checkpoints_of(spec)), training.keep_optimizer
     with_state = saved if kept == "all" else 1 + (0 if kept == "newest" else len(kept))
-    seconds = START_SECONDS + 6 * parameters * tokens * steps / (
-        FLOPS_PER_GPU if on_gpu else FLOPS_PER_CPU
-    )
+    flops = 6 * parameters * tokens * steps
     return Estimate(
-        seconds,
+        START_SECONDS + flops / (FLOPS_PER_GPU if on_gpu else FLOPS_PER_CPU),
         4 * parameters * (saved + 2 * with_state),
         f"arithmetic, at a typical {'GPU' if on_gpu else 'CPU'}'s rate",
     )

@@ -132,11 +132,9 @@ def _finished(session: Session, fingerprint: str) -> Run | None:
 
 def _reuse(session: Session, original: Run, run: Run) -> None:
     run.reused_from = original.reused_from or original.id
-    run.summary, run.environment, run.last_event = (
-        original.summary,
-        original.environment,
-        original.last_event,
-    )
+    run.summary = original.summary
+    run.environment = original.environment
+    run.last_event = original.last_event
     session.flush()
     history = select(literal(run.id), Event.number, Event.type, Event.data).where(
         Event.run_id == original.id, Event.type.in_(("metrics", "log"))

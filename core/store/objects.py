@@ -143,9 +143,8 @@ class Bucket:
             self._client.delete_object(Bucket=self._name, Key=key)
 
     def abandon_uploads(self, prefix: str) -> None:
-        for upload in self._client.list_multipart_uploads(Bucket=self._name, Prefix=prefix).get(
-            "Uploads", []
-        ):
+        listing = self._client.list_multipart_uploads(Bucket=self._name, Prefix=prefix)
+        for upload in listing.get("Uploads", []):
             self._client.abort_multipart_upload(
                 Bucket=self._name, Key=upload["Key"], UploadId=upload["UploadId"]
             )

@@ -121,11 +121,9 @@ def preempt(database: Database, min_run_seconds: float) -> None:
 
 def _end_attempt(session: Session, run: Run, ending: Ending) -> None:
     attempt = session.get_one(Attempt, (run.id, run.attempt))
-    attempt.ended_at, attempt.outcome, attempt.message = (
-        now(session),
-        ending.outcome,
-        ending.message or None,
-    )
+    attempt.ended_at = now(session)
+    attempt.outcome = ending.outcome
+    attempt.message = ending.message or None
     _charge(session.get_one(User, run.owner), attempt, now(session))
     artifacts.schedule_sweep_of_attempt(session, run.id, run.attempt, ending.outcome != "succeeded")
     run.lost_attempts += ending.outcome == "lost"
@@ -151,10 +149,7 @@ def _end_attempt(session: Session, run: Run, ending: Ending) -> None:
 
 def _charge(user: User, attempt: Attempt, time: float) -> None:
     used, elapsed = attempt.weight * (time - attempt.started_at), time - user.recent_at
-    user.recent_gpu_seconds = (
-        policy.decayed(user.recent_gpu_seconds, elapsed) + used * attempt.is_gpu
-    )
-    user.recent_cpu_seconds = policy.decayed(user.recent_cpu_seconds, elapsed) + used * (
-        not attempt.is_gpu
-    )
+    on_gpu, on_cpu = (used, 0) if attempt.is_gpu else (0, used)
+    user.recent_gpu_seconds = policy.decayed(user.recent_gpu_seconds, elapsed) + on_gpu
+    user.recent_cpu_seconds = policy.decayed(user.recent_cpu_seconds, elapsed) + on_cpu
     user.recent_at = time

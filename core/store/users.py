@@ -65,11 +65,8 @@ def ensure_admin(database: Database, settings: Settings) -> str:
 
 def usage(session: Session, since: float = 0) -> dict[str, Usage]:
     end = func.coalesce(Attempt.ended_at, now(session))
-    hours = (
-        Attempt.weight
-        * (end - case((Attempt.started_at < since, since), else_=Attempt.started_at))
-        / 3600
-    )
+    start = case((Attempt.started_at < since, since), else_=Attempt.started_at)
+    hours = Attempt.weight * (end - start) / 3600
     totals = (
         func.sum(case((Attempt.is_gpu == is_gpu, hours), else_=0)) for is_gpu in (True, False)
     )

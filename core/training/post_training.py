@@ -81,10 +81,7 @@ def post_train(spec: PostTrainSpec, reporter: Reporter, parent: Files) -> None:
 def answer_only_batch(
     prompts: Sequence[Tokens], answers: Sequence[Tokens]
 ) -> dict[str, torch.Tensor]:
-    """The mask comes from positions.
-
-    Padding is on the right, where causal attention never sees it.
-    """
+    """The loss's mask comes from positions. Padding is on the right, where no token sees it."""
     if not all(answers):
         raise JobFailed("empty_answer", "An example has no answer, so its loss would cover nothing")
     width = max(len(prompt) + len(answer) for prompt, answer in zip(prompts, answers, strict=True))
@@ -92,11 +89,9 @@ def answer_only_batch(
     labels[:] = IGNORED
     for row, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
         end = len(prompt) + len(answer)
-        inputs[row, :end], labels[row, len(prompt) : end], mask[row, :end] = (
-            prompt + answer,
-            answer,
-            1,
-        )
+        inputs[row, :end] = prompt + answer
+        labels[row, len(prompt) : end] = answer
+        mask[row, :end] = 1
     return {
         "input_ids": torch.from_numpy(inputs),
         "labels": torch.from_numpy(labels),
@@ -158,10 +153,8 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
             *self._checkpoint_steps,
         }
         examiner = Examiner(world, spec.evaluation, card.post_trained_entities)
-        self._exam, self._calibrator = (
-            Exam(examiner, model.device),
-            Calibrator(examiner, spec.calibration, model.device),
-        )
+        self._exam = Exam(examiner, model.device)
+        self._calibrator = Calibrator(examiner, spec.calibration, model.device)
         self._tables: list[str] = []
         self._must_stop = False
 

@@ -154,12 +154,8 @@ def answers(
     as_json: AsJson = False,
 ) -> None:
     """Show the examples behind a run's numbers: prompts, with what the model answered."""
-    rows = list(
-        islice(
-            connect().each(f"/runs/{id}/examples", step=step, where=where, limit=min(limit, 1000)),
-            limit,
-        )
-    )
+    found = connect().each(f"/runs/{id}/examples", step=step, where=where, limit=min(limit, 1000))
+    rows = list(islice(found, limit))
     if as_json:
         print_json(rows)
         return
@@ -212,9 +208,8 @@ def download(
 
     client = connect()
     path, runs = locate(client, id)
-    if not (
-        count := save_artifacts(client, runs, out, under, nested=path.startswith("/experiments"))
-    ):
+    count = save_artifacts(client, runs, out, under, nested=path.startswith("/experiments"))
+    if not count:
         raise NotFound(f"{id} has no artifacts{f' under {under!r}' if under else ' yet'}")
     say(f"{count} file(s) in {out}")
 

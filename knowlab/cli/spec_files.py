@@ -50,9 +50,7 @@ def upload_named_files(client: Client, spec: Json, folder: Path) -> None:
 
 
 def _apply(spec: Json, key: str, value: Any) -> None:
-    """`name` is the experiment's, `runs.N.key` and `runs.NAME.key` one run's, and any other
-    key each run's.
-    """
+    """`name` is the experiment's, and `runs.NAME.key` one run's. Any other key is each run's."""
     runs = spec["runs"]
     chosen = list(range(len(runs)))
     if key == "name":

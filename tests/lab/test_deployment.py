@@ -96,11 +96,9 @@ def test_compose_accepts_the_file_and_has_no_default_password(tmp_path):
 
 def test_the_api_images_steps_give_a_service_without_torch(postgres, redis, s3, tmp_path):
     """Its own install line and commands, outside Docker, from the files that Docker is given."""
-    text, source, bin = (
-        (ROOT / "Dockerfile.api").read_text(),
-        tmp_path / "src",
-        tmp_path / "venv" / "bin",
-    )
+    text = (ROOT / "Dockerfile.api").read_text()
+    source = tmp_path / "src"
+    bin = tmp_path / "venv" / "bin"
     source.mkdir()
     for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.M):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)

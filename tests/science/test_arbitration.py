@@ -58,10 +58,8 @@ def test_the_examples_add_up_to_the_metrics_and_are_what_greedy_decoding_gives(l
             if row["scenario"] == scenario and "overall" in row["counts_in"]
         ]
         assert np.mean(outcomes) == pytest.approx(analysis.summary[metric])
-    model, tokenizer = (
-        AutoModelForCausalLM.from_pretrained(folder),
-        AutoTokenizer.from_pretrained(folder),
-    )
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
     assert {row["outcome"] for row in rows[::9]} == {"memory", "context", "neither"}
     for row in rows[::9]:
         greedy = tokenizer.decode(generated_alone(model, tokenizer(row["prompt"]).input_ids, 4))
@@ -79,14 +77,10 @@ def test_a_model_is_surer_of_trained_entities(analysis):
 
 def test_attention_mass_equals_that_of_one_pass_a_question(byte_level):
     folder, world = byte_level.folder / "checkpoints/step-6", World(byte_level.spec.corpus)
-    questions, text = (
-        Examiner(world, byte_level.spec.evaluation).in_context(world.unknown[:3]),
-        world.pieces.text,
-    )
-    plain, tokenizer = (
-        AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager"),
-        AutoTokenizer.from_pretrained(folder),
-    )
+    questions = Examiner(world, byte_level.spec.evaluation).in_context(world.unknown[:3])
+    text = world.pieces.text
+    plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
     expected = torch.zeros(2, 2)
     for context, cues, answers in zip(
         questions.contexts, questions.cues, questions.answers["context"], strict=True

@@ -120,14 +120,10 @@ def test_biography_prompts_have_one_source_and_their_length_tells_nothing(over_t
 def test_a_saved_probe_gives_the_runs_verdicts_and_refuses_another_model(
     over_training, learned, byte_level, tmp_path
 ):
-    folder, rows = (
-        over_training.folder / "probes/step-360",
-        [row for row in examples_of(over_training, 360) if row["set"] == "test"],
-    )
-    prompts, expected = (
-        [row["prompt"] for row in rows],
-        [row["probability_parametric"] for row in rows],
-    )
+    folder = over_training.folder / "probes/step-360"
+    rows = [row for row in examples_of(over_training, 360) if row["set"] == "test"]
+    prompts = [row["prompt"] for row in rows]
+    expected = [row["probability_parametric"] for row in rows]
     probe, model = science.load_probe(folder, learned.folder / "checkpoints/step-360")
     assert [
         row["probability_parametric"] for row in probe.attribute(model, prompts)

@@ -101,10 +101,8 @@ def test_packed_documents_do_not_see_each_other():
         )[0][0]
 
     first = batch.lengths[0]
-    before, after = (
-        states(batch.inputs),
-        states(np.concatenate([batch.inputs[:first][::-1], batch.inputs[first:]])),
-    )
+    before = states(batch.inputs)
+    after = states(np.concatenate([batch.inputs[:first][::-1], batch.inputs[first:]]))
     assert torch.equal(before[first:], after[first:]) and not torch.equal(
         before[:first], after[:first]
     )

@@ -5,14 +5,9 @@ import torch
 
 @torch.no_grad()
 def scored_alone(model, prompt, answer):
-    """One forward pass: whether it matches, the value's probability, and its first token's
-    probability and entropy.
-    """
-    logits = (
-        model(torch.tensor([prompt + answer], device=model.device))
-        .logits[0, len(prompt) - 1 : -1]
-        .float()
-    )
+    """The four fields of `Scores`, from one forward pass."""
+    tokens = torch.tensor([prompt + answer], device=model.device)
+    logits = model(tokens).logits[0, len(prompt) - 1 : -1].float()
     probabilities = logits.softmax(-1)
     each = probabilities[range(len(answer)), answer]
     entropy = torch.special.entr(probabilities[0]).sum()
@@ -41,9 +36,7 @@ def generated_alone(model, prompt, new_tokens):
 
 @torch.no_grad()
 def decoded_without_cache(model, prompt, new_tokens):
-    """The attribution paper's way, a whole pass for each token: the tokens, and the states that
-    predict them.
-    """
+    """The tokens and the states that predict them, from a whole pass for each, as in the paper."""
     tokens, states = list(prompt), []
     for _ in range(new_tokens):
         output = model(

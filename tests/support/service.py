@@ -105,11 +105,9 @@ class Lab:
 
     def __init__(self, folder, postgres, redis, s3, **settings):
         self.folder, self.postgres, self.redis, self.s3 = folder, postgres, redis, s3
-        self.port, self.bucket, token = (
-            free_port(),
-            f"test-{secrets.token_hex(4)}",
-            secrets.token_hex(16),
-        )
+        self.port = free_port()
+        self.bucket = f"test-{secrets.token_hex(4)}"
+        token = secrets.token_hex(16)
         self.settings = {
             "database_url": postgres.new_database(),
             "redis_url": redis.url,

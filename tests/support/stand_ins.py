@@ -17,17 +17,13 @@ class StandIn:
         class Handler(BaseHTTPRequestHandler):
             def handle_any(self):
                 self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                self.query, self.route = (
-                    dict(parse_qsl(urlsplit(self.path).query)),
-                    unquote(urlsplit(self.path).path),
-                )
+                self.query = dict(parse_qsl(urlsplit(self.path).query))
+                self.route = unquote(urlsplit(self.path).path)
                 stand_in.requests.append(self)
                 status, body, headers = stand_in.answer(self)
                 if not isinstance(body, bytes):
-                    body, headers = (
-                        json.dumps(body).encode(),
-                        headers | {"Content-Type": "application/json"},
-                    )
+                    body = json.dumps(body).encode()
+                    headers = headers | {"Content-Type": "application/json"}
                 self.send_response(status)
                 for name, value in ({"Content-Length": len(body)} | headers).items():
                     self.send_header(name, str(value))
