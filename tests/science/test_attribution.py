@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 from collections import Counter
 from dataclasses import replace
 
@@ -154,15 +155,14 @@ def test_a_probe_of_a_real_model_from_facts_with_its_transfer_sets(hub_model, tm
         "Russia": "Moscow",
         "Peru": "Lima",
     }
-    unknown = {
-        f"{start}vath": f"{start}mar"
-        for start in ("Zor", "Quel", "Bri", "Dun", "Kel", "Tor", "Nim", "Gar")
-    }
+    # Where a capital starts as its country does, this model answers with the country.
+    starts = ("Zor", "Quel", "Bri", "Dun", "Kel", "Tor", "Nim", "Gar", "Zor")
+    unknown = {f"{country}vath": f"{capital}mar" for country, capital in pairwise(starts)}
     facts, questions = tmp_path / "facts.jsonl", tmp_path / "questions.jsonl"
     facts.write_text(
         "\n".join(json.dumps({"subject": s, "object": o}) for s, o in (known | unknown).items())
     )
-    asked = [("France", "Paris"), ("Italy", "Rome"), ("Zorvath", "Quelmar")]
+    asked = [("France", "Paris"), ("Japan", "Tokyo"), ("Zorvath", "Quelmar")]
     questions.write_text(
         "\n".join(
             json.dumps(
