@@ -68,7 +68,7 @@ class StoreReporter:
             self._stage_start = (stage, done, clock)
         _, done_before, started = self._stage_start
         left = (
-            (clock - started) * (total - done) / (done - done_before)
+            (clock - started) * max(total - done, 0) / (done - done_before)
             if done > done_before
             else None
         )

@@ -101,11 +101,11 @@ def _sit(
     prompts = exam.prompts(model)
     produced = [""] * len(prompts)
     completions = Decoder(model.network, spec.prompt.max_new_tokens).each(model.encode(prompts))
-    for done, (index, completion) in enumerate(
-        completions, start=revisions_done * len(prompts) + 1
-    ):
+    before, total = revisions_done * len(prompts), len(spec.revision_names) * len(prompts)
+    reporter.progress("questions", before, total)
+    for done, (index, completion) in enumerate(completions, start=before + 1):
         produced[index] = model.decode(completion.tokens)
-        reporter.progress("questions", done, len(spec.revision_names) * len(prompts))
+        reporter.progress("questions", done, total)
         stop_if_asked(reporter)
     return exam.rows(prompts, produced)
 

@@ -129,6 +129,7 @@ def _look_up(repository: str, revision: str) -> Pin:
                 f"The hub is switched off, and its cache has no {repository} at {revision}"
             )
         commit = Path(config).parent.name
+        sizes: dict[str, int | None]
         sizes = {file.name: file.stat().st_size for file in Path(config).parent.iterdir()}
     else:
         info = _patiently(
@@ -136,7 +137,7 @@ def _look_up(repository: str, revision: str) -> Pin:
             f"{repository} at {revision}",
         )
         commit = str(info.sha)
-        sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
+        sizes = {file.rfilename: file.size for file in info.siblings or []}
     formats = [list(filter(pattern.fullmatch, sizes)) for pattern in WEIGHTS]
     if not (weights := formats[0] or formats[1]):
         raise MissingModel(
@@ -145,7 +146,20 @@ def _look_up(repository: str, revision: str) -> Pin:
     files = weights + [
         name for name in sizes if SMALL_FILE.fullmatch(name) and not name.endswith(".index.json")
     ]
-    return Pin(repository, commit, files, sum(sizes[name] for name in files))
+    size = sum(
+        _size_of(repository, commit, name) if (listed := sizes[name]) is None else listed
+        for name in files
+    )
+    return Pin(repository, commit, files, size)
+
+
+def _size_of(repository: str, commit: str, name: str) -> int:
+    """Some mirrors list files without their sizes, which the bounds on disk use need."""
+    found = _patiently(
+        lambda: hub.hf_hub_download(repository, name, revision=commit, dry_run=True),
+        f"{name} of {repository}",
+    )
+    return found.file_size or 0
 
 
 def _download(pin: Pin, into: Path | None) -> Path:

@@ -14,6 +14,7 @@ METRICS = {
     "pref_ick": "Pref_ICK",
     "pref_pk": "Pref_PK",
 }
+COLORS = {"domain": list(METRICS.values()), "range": charts.PALETTE[:2] * 2}
 BAND = "Seeds are averaged, and a band is their 95% t interval."
 CURVES = {
     "train": ("curves", "Knowledge use during training"),
@@ -25,8 +26,9 @@ LOSS_POINTS = 200
 
 
 def items(results: Sequence[Result]) -> Iterator[Item]:
+    with_steps = [r for r in results if not _is_one_revision(r)]
     for kind, (name, title) in CURVES.items():
-        if rows := _rows((r for r in results if r.kind == kind), METRICS):
+        if rows := _rows((r for r in with_steps if r.kind == kind), METRICS):
             caption = (
                 "Blue is the context and orange is memory; "
                 f"dashes are preferences under conflict. {BAND}"
@@ -39,7 +41,8 @@ def items(results: Sequence[Result]) -> Iterator[Item]:
         [r for r in results if r.kind == "train" and r.spec["corpus"]["zipf_alpha"]]
     )
     yield from _by_noise([r for r in results if r.kind == "train" and r.state == "succeeded"])
-    yield from _preference_gap([r for r in results if r.kind == "pythia_eval"])
+    yield from _preference_gap([r for r in with_steps if r.kind == "pythia_eval"])
+    yield from _by_model([r for r in results if _is_one_revision(r)])
     yield from _over_training(
         [r for r in results if r.kind == "probe" and len(r.points("acc_pku")) > 1]
     )
@@ -79,6 +82,12 @@ def comparison(results: Sequence[Result]) -> Item:
     )
 
 
+def _is_one_revision(result: Result) -> bool:
+    return result.kind == "pythia_eval" and (
+        isinstance(revisions := result.spec["revisions"], list) and len(revisions) == 1
+    )
+
+
 def _rows(results: Iterable[Result], metrics: dict[str, str], suffix: str = "") -> list[Row]:
     return list(
         averaged(
@@ -94,7 +103,7 @@ def _metric_panels(rows: list[Row], *, logarithmic: bool = False, columns: int =
     domain = list(METRICS.values())
     color = category(
         "metric",
-        scale={"domain": domain, "range": charts.PALETTE[:2] * 2},
+        scale=COLORS,
         legend={"symbolType": "stroke", "symbolSize": 500, "symbolOpacity": 1},
     )
     dashes = category("metric", scale={"domain": domain, "range": [[1, 0], [1, 0], [5, 3], [5, 3]]})
@@ -189,6 +198,23 @@ def _preference_gap(results: Sequence[Result]) -> Iterator[Item]:
             "Above 0, the context wins.",
             rows,
             figure(rows, view, width=460, height=240),
+        )
+
+
+def _by_model(results: Sequence[Result]) -> Iterator[Item]:
+    if rows := _rows(results, METRICS):
+        encoding = {
+            "x": fraction("value", "Fraction of questions"),
+            "y": category("metric", title=None),
+            "color": category("metric", scale=COLORS, legend=None),
+        }
+        view = {"mark": {"type": "bar", "tooltip": True}, "encoding": encoding}
+        yield Item(
+            "models",
+            "Knowledge use by model (Table 3)",
+            "Blue is the context and orange is memory. Seeds are averaged.",
+            rows,
+            figure(rows, view, by="condition", height=110),
         )
 
 

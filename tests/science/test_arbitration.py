@@ -178,6 +178,8 @@ def test_a_real_model_answers_a_users_own_facts(hub_model, tmp_path):
     )
     assert run.summary["acc_pku"] == 1 and run.summary["acc_icku"] > 0.5
     assert len(run.report()["revisions"].rows[0]["commit"]) == 40
+    # One revision has no place on an axis of steps, where 0 would read as untrained.
+    assert list(run.report()) == ["final", "models", "revisions"]
 
 
 @pytest.fixture
@@ -212,6 +214,7 @@ def test_a_sweep_retries_downloads_and_points_out_twins(hub, tmp_path):
     hub.failures["step4"] = 2
     run = sweep(tmp_path, "step6", "step0", "step1", "step4")
     assert list(run.series["pref_gap"]) == [0, 1, 4, 6]
+    assert [row["step"] for row in run.report()["preference_gap"].rows] == [0, 1, 4, 6]
     rows = run.report()["revisions"].rows
     assert [row["twin_of"] for row in rows] == [None, "step0", None, None]
     assert [row["commit"] for row in rows] == [
@@ -230,10 +233,11 @@ def test_a_missing_revision_is_named_and_a_retry_does_that_one_alone(hub, tmp_pa
     assert hub.downloads() == ["step0", "step6", "step4"]
 
 
-@pytest.mark.parametrize("room", [1, 2])
+@pytest.mark.parametrize(("room", "lists_sizes"), [(1, True), (2, True), (1, False)])
 def test_the_next_revision_is_fetched_ahead_only_within_the_disk_bound(
-    hub, tmp_path, monkeypatch, room
+    hub, tmp_path, monkeypatch, room, lists_sizes
 ):
+    hub.lists_sizes = lists_sizes
     size = sum(file.stat().st_size for file in hub.revisions["step0"].iterdir())
     monkeypatch.setenv("KNOWLAB_REVISION_DISK_GB", str((room + 0.1) * size / 1e9))
     on_disk = []

@@ -1,7 +1,7 @@
 import json
-from itertools import pairwise
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 
 import pyarrow.parquet as pq
 import pytest

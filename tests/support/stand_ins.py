@@ -53,6 +53,7 @@ class Hub(StandIn):
     """One repository, whose revisions are folders. A revision's weights can be made to fail."""
 
     REPOSITORY = "lab/tiny"
+    lists_sizes = True
 
     def __init__(self, revisions):
         self.revisions, self.failures, self.on_weights = revisions, Counter(), lambda: None
@@ -80,7 +81,8 @@ class Hub(StandIn):
         folder, commit = self.revisions[name], self.commit_of(name)
         if is_lookup:
             files = [
-                {"rfilename": file.name, "size": file.stat().st_size} for file in folder.iterdir()
+                {"rfilename": file.name, "size": file.stat().st_size if self.lists_sizes else None}
+                for file in folder.iterdir()
             ]
             return 200, {"id": self.REPOSITORY, "sha": commit, "siblings": files}, {}
         content = (folder / request.route.split("/")[-1]).read_bytes()
