@@ -27,7 +27,6 @@ STYLE = {
         "title": None,
         "columns": 4,
     },
-    "range": {"category": PALETTE},
 }
 
 
@@ -41,6 +40,11 @@ def fraction(field: str, title: str) -> Chart:
 
 def category(field: str, **options: Any) -> Chart:
     return {"field": field, "type": "nominal", "sort": None, **options}
+
+
+def source(field: str, context: str, memory: str) -> Chart:
+    """In every figure, blue is the context and orange is memory."""
+    return category(field, scale={"domain": [context, memory], "range": PALETTE[:2]})
 
 
 def training_step(*, logarithmic: bool = False) -> Chart:
@@ -91,6 +95,7 @@ def figure(
     height: int = 180,
 ) -> Chart:
     """One view, or a panel of it for each value of the column `by`."""
+    config = STYLE | {"range": {"category": _colors(rows, view)}}
     view = {"width": width, "height": height} | view
     if by:
         panels = list(dict.fromkeys(row[by] for row in rows))
@@ -105,4 +110,10 @@ def figure(
         if len(panels) > MAX_PANELS:
             view["title"] = f"The first {MAX_PANELS} of {len(panels)} panels; the table has all"
             rows = [row for row in rows if row[by] in panels[:MAX_PANELS]]
-    return {"data": {"values": list(rows)}, "config": STYLE, "background": "white", **view}
+    return {"data": {"values": list(rows)}, "config": config, "background": "white", **view}
+
+
+def _colors(rows: Sequence[Row], view: Chart) -> list[str] | Chart:
+    """A list of colours starts again when it runs out, and two series would then look like one."""
+    field = view["encoding"].get("color", {}).get("field")
+    return PALETTE if len({row.get(field) for row in rows}) <= len(PALETTE) else {"scheme": "turbo"}

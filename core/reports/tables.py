@@ -5,16 +5,26 @@ from typing import NamedTuple
 
 from core.reporting import Row
 from core.reports import published
-from core.reports.charts import Chart, category, figure, fraction, lines, quantity, training_step
+from core.reports.charts import (
+    Chart,
+    category,
+    figure,
+    fraction,
+    lines,
+    quantity,
+    source,
+    training_step,
+)
 from core.reports.results import Item, Result
 
 
 def _calibration_chart(rows: list[Row]) -> Chart:
-    color = category("run", legend={"columns": 1})
+    rows = [row | {"when": f"step {row['step']:,}"} for row in rows]
     axes = {
         "x": fraction("confidence", "Confidence in the true value"),
-        "y": fraction("pref_pk", "Pref_PK"),
-        "color": color,
+        # Clamped, a line that starts below 0 would be drawn with another slope.
+        "y": quantity("pref_pk", "Pref_PK", domain=[0, 1]),
+        "color": category("run", legend={"columns": 1}),
     }
     size = {
         "field": "count",
@@ -22,17 +32,31 @@ def _calibration_chart(rows: list[Row]) -> Chart:
         "scale": {"type": "sqrt", "range": [8, 160]},
         "legend": None,
     }
-    fit = {"regression": "pref_pk", "on": "confidence", "groupby": ["run", "attribute"]}
+    fit = {"regression": "pref_pk", "on": "confidence", "groupby": ["run", "attribute", "when"]}
     layers = [
-        {"mark": {"type": "circle", "tooltip": True}, "encoding": {"size": size}},
-        {"mark": "line", "transform": [fit]},
+        {
+            "mark": {"type": "point", "filled": True, "tooltip": True},
+            "encoding": {"size": size, "shape": category("when", legend={"columns": 1})},
+        },
+        {
+            "mark": {"type": "line", "clip": True},
+            "transform": [fit],
+            "encoding": {
+                "detail": {"field": "when"},
+                "strokeDash": {
+                    "condition": {"test": "datum.when == 'step 0'", "value": [5, 3]},
+                    "value": [1, 0],
+                },
+            },
+        },
     ]
     return figure(rows, {"encoding": axes, "layer": layers}, by="attribute", width=300, height=220)
 
 
 def _attention_chart(rows: list[Row]) -> Chart:
     rows = [row | {"panel": f"{row['run']}, layer {row['layer']}"} for row in rows]
-    view = lines(rows, training_step(), quantity("mass", "Attention mass"), category("target"))
+    color = source("target", context="value in the context", memory="name in the cue")
+    view = lines(rows, training_step(), quantity("mass", "Attention mass"), color)
     return figure(
         rows,
         view,
@@ -69,7 +93,7 @@ def _pca_chart(rows: list[Row]) -> Chart:
     axes = {axis: {"field": axis, "type": "quantitative", "axis": None} for axis in "xy"}
     view = {
         "mark": {"type": "circle", "size": 9, "opacity": 0.55},
-        "encoding": axes | {"color": category("source")},
+        "encoding": axes | {"color": source("source", context="contextual", memory="parametric")},
     }
     chart = figure(rows, view, by="panel", columns=8, width=95, height=95)
     return chart | {
@@ -114,7 +138,7 @@ SAVED = {
     "calibration": Saved(
         "Preference against confidence (Figures 6 and 8)",
         "Entities in bins of equal width, at the last checkpoint; "
-        "a dot's area follows its bin's count.",
+        "a dot's area follows its bin's count. Dashes are before post-training.",
         _calibration_chart,
         is_last_step_only=True,
     ),
@@ -207,10 +231,7 @@ def items(results: Sequence[Result]) -> Iterator[Item]:
                 own = [
                     row for row in own if row["step"] == own[-1]["step"] or _is_before(result, row)
                 ]
-            rows += [
-                row | {"run": f"{row['run']}, before"} if _is_before(result, row) else row
-                for row in own
-            ]
+            rows += own
         if rows:
             yield Item(
                 name, saved.title, saved.caption, rows, saved.chart(rows) if saved.chart else None

@@ -1,5 +1,5 @@
 # A moderate skew keeps both abilities.
-# The small world needs 10% noise for what 1% does at the paper's scale.
+# The noise is 10%, since with the paper's 1% this short run turns only halfway to memory.
 name: Figure 13 (laptop)
 runs:
   - name: skew

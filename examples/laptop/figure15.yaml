@@ -1,5 +1,5 @@
 # Attention moves from the value in the context to the name in the cue.
-# The small world needs 10% noise for what 1% does at the paper's scale.
+# The noise is 10%, since with the paper's 1% this short run turns only halfway to memory.
 name: Figure 15 (laptop)
 runs:
   - name: noisy

@@ -1,5 +1,5 @@
 # Frequent entities come to follow memory, while rare ones go on following the context.
-# The small world needs 10% noise for what 1% does at the paper's scale.
+# The noise is 10%, since with the paper's 1% this short run turns only halfway to memory.
 name: Figure 5 (laptop)
 runs:
   - name: Zipf

@@ -1,5 +1,5 @@
 # A model is sure of trained entities and unsure of unknown ones, with noise or without.
-# The small world needs 10% noise for what 1% does at the paper's scale.
+# The noise is 10%, since with the paper's 1% this short run turns only halfway to memory.
 name: Table 1 (laptop)
 runs:
   - name: base

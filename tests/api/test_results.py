@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from dataclasses import replace
 
 import pyarrow.parquet as pq
@@ -8,6 +9,8 @@ from scipy import stats
 from sqlalchemy import text, update
 
 from core.reporting import staged
+from core.reports import charts, rendering
+from core.reports.results import Item
 from core.store.tables import Attempt
 from tests.support import experiment, train
 from tests.support.service import CPU
@@ -224,3 +227,12 @@ def test_the_pool_usage_and_prometheus_show_who_is_on_which_gpu(service):
     assert {"knowlab_gpus_busy 1.0", 'knowlab_runs{state="queued"} 1.0'} < set(
         service.http.get("/metrics").text.splitlines()
     )
+
+
+@pytest.mark.parametrize("count", [8, 9, 30])
+def test_no_two_series_of_a_figure_share_a_colour(count):
+    rows = [{"run": f"run {run}", "x": x, "y": run} for run in range(count) for x in range(5)]
+    axes = (charts.quantity(axis, axis) for axis in "xy")
+    chart = charts.figure(rows, charts.lines(rows, *axes, charts.category("run")))
+    svg = rendering.render(Item("lines", "Lines", "", rows, chart), "svg").decode()
+    assert len(set(re.findall(r'"line mark"[^>]* stroke="([^"]+)"', svg))) == count

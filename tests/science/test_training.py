@@ -298,7 +298,10 @@ def test_post_training_starts_at_its_parents_numbers_and_spares_the_evaluated_en
     for name in ("acc_pku", "acc_icku", "pref_pk", "pref_ick/top10"):
         assert tuned.series[name][0] == learned.summary[name]
     assert tuned.summary["pref_ick"] > tuned.series["pref_ick"][0] + 0.1
-    assert {row["run"] for row in tuned.report()["calibration"].rows} == {"tuned", "tuned, before"}
+    assert {row["step"] for row in tuned.report()["calibration"].rows} == {
+        0,
+        max(tuned.series["loss"]),
+    }
 
     analysis = science.run(
         {"kind": "checkpoint_eval", "model": {"run": tuned.folder}, "analyses": ["calibration"]},
