@@ -1,17 +1,19 @@
 """Float32 linear layers through oneDNN.
 
-PyTorch sends float32 products to MKL, which on AMD processors runs at about a third of the speed
-of oneDNN, although both ship in the same wheel. The results differ only by rounding.
+PyTorch sends float32 products to MKL, which on AMD processors with AVX-512 runs at about a third of
+the speed of oneDNN, although both ship in the same wheel. With AVX2 alone, MKL is a little faster.
+The results differ only by rounding.
 """
 
-import platform
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-_IS_FASTER = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_IS_FASTER = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
 # oneDNN compiles a kernel for each new shape, which a product of a few rows does not repay.
 _LEAST_ROWS = 4
 

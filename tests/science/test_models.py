@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from core.errors import JobFailed
 from core.matching import Matcher, mentions
+from core.models import matmul
 from core.models.decoding_cache import use_shared_keys
 from core.models.generation import TOKENS_PER_SLICE, Decoder, Sampling
 from core.models.loading import LanguageModel, load_causal_model, weights_hash
@@ -168,3 +169,17 @@ def test_a_value_inside_a_longer_known_one_is_no_match():
     matcher = Matcher(["Business", "Business Analytics", "Sudan", "South Sudan"])
     assert matcher.find(" Business Analytics.", ["Business"]) is None
     assert matcher.find("South Sudan, not Sudan", ["Sudan"]) == (17, 22)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN")
+@pytest.mark.parametrize(("inputs", "outputs"), [(24, 56), (56, 24)])
+def test_onednns_products_and_gradients_are_pytorchs(monkeypatch, inputs, outputs):
+    monkeypatch.setattr(matmul, "_IS_FASTER", True)  # On any processor.
+    torch.manual_seed(0)
+    shapes = ((3, 5, inputs), (outputs, inputs), (outputs,))
+    operands = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    fast, plain = (
+        (product := linear(*operands), *torch.autograd.grad(product.sin().sum(), operands))
+        for linear in (matmul.linear, torch.nn.functional.linear)
+    )
+    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
