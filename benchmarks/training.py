@@ -76,6 +76,8 @@ def race(sides, steps, model_settings, **trainer_settings):
         settings = SFTConfig(
             folder,
             use_cpu=best_device().type == "cpu",
+            # TRL would emulate it where the hardware has none, at a hundredth of our speed.
+            bf16=has_bfloat16(best_device()),
             per_device_train_batch_size=full.spec.training.batch_size,
             max_steps=len(numbers),
             max_length=512,
@@ -122,7 +124,6 @@ def measure(documents=6, steps=5):
     }
     fast = {
         "gradient_checkpointing": False,
-        "bf16": has_bfloat16(best_device()),
         "logging_strategy": "no",
     }
     # Padding to 368, which all these documents fit, gives the compiler one shape.
