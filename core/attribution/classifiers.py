@@ -34,15 +34,10 @@ def logits(
     if kind == "final_lr":
         features = states[None, :, -1]
     else:
-        lengths = torch.linalg.vector_norm(states, dim=-1, keepdim=True).clamp(min=1e-12)
-        by_layer = torch.div(
-            states.transpose(0, 1),
-            lengths.transpose(0, 1),
-            out=states.new_empty(states.transpose(0, 1).shape),
-        )
-        features = (layer_weights(kind, weights) @ by_layer.flatten(1)).unflatten(
-            1, by_layer.shape[1:]
-        )
+        lengths = torch.linalg.vector_norm(states, dim=-1).clamp(min=1e-12)
+        # Dividing the few weights by the lengths spares dividing the many states.
+        blends = layer_weights(kind, weights) / lengths[:, None]  # [row, member, layer]
+        features = (blends @ states).transpose(0, 1)
     if kind == "layer_mlp":
         features = nn.functional.gelu(features @ weights["hidden"])
     if dropout:
