@@ -10,7 +10,7 @@ from core.errors import JobFailed
 from core.models.generation import Decoder
 from core.models.hub import Models
 from core.models.loading import LanguageModel, messages_of, weights_hash
-from core.reporting import Replies, Reporter
+from core.reporting import Replies, Reporter, stop_if_asked
 from core.settings import Settings, WriterSettings
 from core.specs.base import ModelSource
 from core.specs.probe import Passages
@@ -34,7 +34,7 @@ def open_writer(
             ModelSource(folder=named.model) if is_local else ModelSource(hub=named.model)
         )
         load = cache(partial(LanguageModel.load, folder))  # Not at all, if each reply is stored.
-        identity, complete = weights_hash(folder), partial(_ask_model, load)
+        identity, complete = weights_hash(folder), partial(_ask_model, load, reporter)
     return PromptedWriter(
         f"the model {named.model}", identity, complete, replies, spec.max_writer_calls, reporter
     )
@@ -88,7 +88,7 @@ def _ask_endpoint(
 
 
 def _ask_model(
-    load: Callable[[], LanguageModel], conversations: Sequence[Conversation]
+    load: Callable[[], LanguageModel], reporter: Reporter, conversations: Sequence[Conversation]
 ) -> Iterator[tuple[int, str]]:
     model = load()
     prompts = model.encode([model.chat(*conversation.turns) for conversation in conversations])
@@ -103,3 +103,4 @@ def _ask_model(
 
     for place, completion in decoder.each([prompts[index] for index in fitting], is_finished):
         yield fitting[place], model.decode(completion.tokens)
+        stop_if_asked(reporter)  # Unlike an endpoint's, these replies cost nothing but time.

@@ -14,6 +14,7 @@ from core.local import LocalReplies, LocalReporter
 from core.matching import mentions
 from core.models.hub import Models
 from core.models.loading import LanguageModel
+from core.reporting import Stopped
 from core.settings import Settings
 from core.specs.probe import Passages
 from tests.support.stand_ins import Chat, Wiki
@@ -145,6 +146,17 @@ def test_a_local_model_can_be_the_writer(hub_model, tmp_path):
     writer = writer_at(tmp_path, {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"})
     (question,) = writer.write([Request("question", PASSAGES[0]["text"], Entity("Paris", "LOC"))])
     assert re.fullmatch(r"Q: \w.+\nA:", question)
+
+
+def test_a_local_writer_stops_when_asked_and_keeps_its_replies(hub_model, tmp_path, monkeypatch):
+    hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    writer = writer_at(tmp_path, {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"})
+    stored = []
+    monkeypatch.setattr(LocalReplies, "add", lambda _, key, reply: stored.append(reply))
+    monkeypatch.setattr(LocalReporter, "should_stop", lambda _: bool(stored))
+    with pytest.raises(Stopped):
+        writer.write(REQUESTS)
+    assert len(stored) == 1
 
 
 def test_the_cross_encoder_tells_synonyms(helpers):
