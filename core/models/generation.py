@@ -8,6 +8,7 @@ penalty, are not applied: greedy means the likeliest token.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -138,15 +139,18 @@ class Decoder:
     def _inputs(
         self, tokens: Tensor, mask: Tensor, positions: Tensor, cache: DynamicCache
     ) -> dict[str, Any]:
-        # transformers renamed it between the versions that we support.
-        is_renamed = "cache" in signature(self.model.forward).parameters
         return {
             "input_ids": tokens,
             "attention_mask": mask,
             "position_ids": positions,
             "use_cache": True,
-            "cache" if is_renamed else "past_key_values": cache,
+            self._cache_argument: cache,
         }
+
+    @cached_property
+    def _cache_argument(self) -> str:
+        """transformers renamed it between the versions that we support."""
+        return "cache" if "cache" in signature(self.model.forward).parameters else "past_key_values"
 
     def _choose(self, logits: Tensor, prompts: list[Tokens], step: int) -> Tensor:
         best = logits.max(dim=-1)
