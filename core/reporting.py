@@ -100,11 +100,13 @@ def _table_path(name: str, step: int) -> str:
     return f"tables/{name}/step-{step}.json"
 
 
-def tracked(reporter: Reporter, stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+def tracked(
+    reporter: Reporter, stage: str, items: Iterable[Item], total: int, done_before: int = 0
+) -> Iterator[Item]:
     """The items, with the progress reported, and a chance to stop, before each."""
-    reporter.progress(stage, 0, total)
+    reporter.progress(stage, done_before, total)
     stop_if_asked(reporter)
-    for done, item in enumerate(items, start=1):
+    for done, item in enumerate(items, start=done_before + 1):
         yield item
         reporter.progress(stage, done, total)
         if done < total:

@@ -23,7 +23,6 @@ from core.reporting import (
     read_json,
     stage_examples,
     stage_table,
-    stop_if_asked,
     tracked,
 )
 from core.settings import Settings
@@ -102,11 +101,8 @@ def _sit(
     produced = [""] * len(prompts)
     completions = Decoder(model.network, spec.prompt.max_new_tokens).each(model.encode(prompts))
     before, total = revisions_done * len(prompts), len(spec.revision_names) * len(prompts)
-    reporter.progress("questions", before, total)
-    for done, (index, completion) in enumerate(completions, start=before + 1):
+    for index, completion in tracked(reporter, "questions", completions, total, before):
         produced[index] = model.decode(completion.tokens)
-        reporter.progress("questions", done, total)
-        stop_if_asked(reporter)
     return exam.rows(prompts, produced)
 
 
