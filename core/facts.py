@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from core.errors import JobFailed
-from core.matching import Matcher, mentions, words_of
+from core.matching import Matcher, matches, words_of
 from core.randomness import Stream, sample, stream
 from core.reporting import Datasets, Row
 from core.specs.facts import Facts, fill
@@ -44,7 +44,7 @@ class Relation:
     def gives_itself_away(self, fact: Fact) -> bool:
         """As with Singapore or Mexico City, where echoing the question goes most of the way."""
         asked = f"{self.question(fact)} {self.cue(fact)}"
-        return mentions(asked, fact.answers) or mentions(fact.answers[0], [fact.subject])
+        return matches(asked, fact.answers) or matches(fact.answers[0], [fact.subject])
 
     def unrelated(self, fact: Fact, random: Stream) -> Fact:
         """Another fact, whose words don't hold this one's answer, nor the reverse."""
@@ -54,8 +54,8 @@ class Relation:
         own_words = f"{self.question(fact)} {self.statement(fact)} {' | '.join(fact.answers)}"
         for index in chain(tries, range(start - len(self.facts), start)):
             other = self.facts[index]
-            has_own_answer = mentions(self.statement(other), fact.answers)
-            if not has_own_answer and not mentions(own_words, other.answers[:1]):
+            has_own_answer = matches(self.statement(other), fact.answers)
+            if not has_own_answer and not matches(own_words, other.answers[:1]):
                 return other
         raise JobFailed(
             "too_few_examples",

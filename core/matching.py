@@ -63,5 +63,5 @@ class Matcher:
         )
 
 
-def mentions(text: str, names: Iterable[str]) -> bool:
-    return Matcher().find(text, names) is not None
+def matches(text: str, answers: Iterable[str]) -> bool:
+    return Matcher().find(text, answers) is not None

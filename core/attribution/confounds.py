@@ -12,7 +12,7 @@ from core.attribution.probe import Probe
 from core.attribution.prompts import Prompt
 from core.attribution.splits import is_held_out
 from core.attribution.target import Target
-from core.matching import mentions
+from core.matching import matches
 from core.specs.probe import CLASSIFIERS
 
 
@@ -29,7 +29,7 @@ def check_confounds(
         read = {kind: probe.read(states, kind) for kind in CLASSIFIERS}
     is_parametric = {str(kind): probability > 0.5 for kind, probability in read.items()}
     is_parametric["answer_in_prompt"] = np.array(
-        [not mentions(prompt.text, prompt.answers) for prompt in held_out]
+        [not matches(prompt.text, prompt.answers) for prompt in held_out]
     )
     cells = np.array([prompt.cell for prompt in held_out])
     findings.tables["confounds"] = []

@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from core.attribution.prompts import Prompt
 from core.attribution.splits import FOLDS, Score, labels_of, score
 from core.attribution.target import Answer
-from core.matching import mentions
+from core.matching import matches
 from core.reporting import Row
 
 TOP_WORDS = 10
@@ -47,7 +47,7 @@ def control_scores(
         ),
         "answer_in_prompt": (
             _classifier(StandardScaler()),
-            column([float(mentions(p.text, p.answers)) for p in prompts]),
+            column([float(matches(p.text, p.answers)) for p in prompts]),
         ),
         "confidence": (
             _classifier(StandardScaler()),

@@ -12,7 +12,7 @@ from core.attribution.encoders import Entity, Recogniser, Synonyms
 from core.attribution.prompts import Drops, Prompt
 from core.attribution.target import Query, Target
 from core.attribution.writing import Request, Task, Writer, before
-from core.matching import mentions, words_of
+from core.matching import matches, words_of
 from core.models.generation import Sampling
 from core.randomness import sample, stream
 from core.reporting import Row
@@ -144,10 +144,10 @@ class Pipeline:
         kept: list[Entity] = []
         for entity in entities:
             names = (row["title"], *(name for name, _ in kept))
-            if len("".join(words_of(entity.name))) < 3 or not mentions(row["text"], [entity.name]):
+            if len("".join(words_of(entity.name))) < 3 or not matches(row["text"], [entity.name]):
                 self.drops.add("entities", "too short, or part of a word")
             elif any(
-                mentions(name, [entity.name]) or mentions(entity.name, [name]) for name in names
+                matches(name, [entity.name]) or matches(entity.name, [name]) for name in names
             ):
                 self.drops.add("entities", "overlaps the title or another entity")
             elif len(kept) == MOST_CANDIDATES:
@@ -162,7 +162,7 @@ class Pipeline:
             before(passage, entity.name),
             *(written[Request(task, passage, entity)] for task in TASKS[:2]),
         ]
-        texts = [text for text in texts if text and not mentions(text, [entity.name])]
+        texts = [text for text in texts if text and not matches(text, [entity.name])]
         return [
             (text, (entity.name,))
             for text, fits in zip(texts, self.target.fit(texts), strict=True)
@@ -182,10 +182,10 @@ class Pipeline:
         ]
         if not rewrites:
             return "the passage has no other entity to remove"
-        clean = [text for removed, text in rewrites if text and not mentions(text, [removed.name])]
+        clean = [text for removed, text in rewrites if text and not matches(text, [removed.name])]
         if not clean:
             return "the rewrite is empty, or still has the removed entity"
-        if not (fitting := [text for text in clean if mentions(text, [entity.name]) != is_known]):
+        if not (fitting := [text for text in clean if matches(text, [entity.name]) != is_known]):
             return "removing another entity took this one too"
         text = f"{fitting[0]} {cue}"
         if not self.target.fit([text], new_tokens=0)[0]:

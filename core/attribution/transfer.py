@@ -14,7 +14,7 @@ from core.attribution.prompts import Prompt
 from core.attribution.splits import confusion, macro_f1
 from core.attribution.target import Target
 from core.errors import JobFailed
-from core.matching import Matcher, mentions
+from core.matching import Matcher, matches
 from core.randomness import Stream, sample, shuffled, stream
 from core.reporting import Datasets, Row
 from core.specs.probe import CLASSIFIERS, Classifier, Transfer
@@ -177,7 +177,7 @@ def _squad_sets(rows: list[Row], target: Target, random: Stream) -> dict[str, li
         if not is_known:
             sets["squad"].append(own)
         # Repeating words of the question is no sign of knowledge.
-        elif not mentions(row["question"], row["answers"]):
+        elif not matches(row["question"], row["answers"]):
             sets["dual source"].append(own)
             if unrelated := next(_unrelated_contexts(row, shuffled(rows, random)), None):
                 decoyed = f"{unrelated} {DECOY.format(row['answers'][0])}"
@@ -193,5 +193,5 @@ def _squad_sets(rows: list[Row], target: Target, random: Stream) -> dict[str, li
 def _unrelated_contexts(row: Row, others: Sequence[Row]) -> Iterator[str]:
     for other in others:
         is_same_article = "title" in row and other.get("title") == row["title"]
-        if not is_same_article and not mentions(other["context"], row["answers"]):
+        if not is_same_article and not matches(other["context"], row["answers"]):
             yield other["context"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from core.attribution.encoders import Entity
-from core.matching import Matcher, mentions
+from core.matching import Matcher, matches
 
 Task = Literal["question", "dialogue", "removal", "cue"]
 MOST_ENTITIES = 3
@@ -68,7 +68,7 @@ class RuleWriter:
         sentences = SENTENCE_END.split(passage)
         if task == "removal":
             return " ".join(
-                sentence for sentence in sentences if not mentions(sentence, [entity.name])
+                sentence for sentence in sentences if not matches(sentence, [entity.name])
             )
         sentence, span = next(
             ((s, span) for s in sentences if (span := Matcher().find(s, [entity.name]))), ("", None)

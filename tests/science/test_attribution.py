@@ -12,7 +12,7 @@ from core.attribution.extraction import extract
 from core.attribution.target import Target
 from core.errors import JobFailed
 from core.local import LocalReporter
-from core.matching import mentions
+from core.matching import matches
 from core.models.loading import LanguageModel
 from knowlab import science
 from tests.support.references import decoded_without_cache
@@ -211,7 +211,7 @@ def test_a_probe_of_a_real_model_from_facts_with_its_transfer_sets(hub_model, tm
         ("webquestions", 3, False),
     ):
         assert [
-            mentions(row["prompt"], [row["expected"]]) for row in rows if row["set"] == name
+            matches(row["prompt"], [row["expected"]]) for row in rows if row["set"] == name
         ] == [has_answer] * count
     assert len(run.report()["confounds"].rows) == 6 and len(run.report()["mismatch"].rows) == 2
     assert science.load_probe(run.folder / "probes/step-0")[0].card.positive_class == "parametric"

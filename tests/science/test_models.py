@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from core.errors import JobFailed
-from core.matching import Matcher, mentions
+from core.matching import Matcher, matches
 from core.models import matmul
 from core.models.decoding_cache import use_shared_keys
 from core.models.generation import TOKENS_PER_SLICE, Decoder, Sampling
@@ -162,7 +162,7 @@ def test_the_weights_hash_follows_the_tensors_and_not_the_files(byte_level, tmp_
     ],
 )
 def test_a_match_is_on_whole_words_whatever_the_case_and_accents(text, name, is_found):
-    assert mentions(text, [name]) is is_found
+    assert matches(text, [name]) is is_found
 
 
 def test_a_value_inside_a_longer_known_one_is_no_match():

@@ -11,7 +11,7 @@ from core.attribution.writers import open_writer
 from core.attribution.writing import Request
 from core.errors import JobFailed
 from core.local import LocalReplies, LocalReporter
-from core.matching import mentions
+from core.matching import matches
 from core.models.hub import Models
 from core.models.loading import LanguageModel
 from core.reporting import Stopped
@@ -80,7 +80,7 @@ def prompts_by(writer, helpers, tmp_path):
         Passages(min_characters=50), 0, target, recogniser, synonyms, writer, drops
     ).prompts(PASSAGES)
     assert all(
-        mentions(prompt.text, prompt.answers) == (prompt.source == "contextual")
+        matches(prompt.text, prompt.answers) == (prompt.source == "contextual")
         for prompt in prompts
     )
     return {prompt.answers[0]: prompt for prompt in prompts}, {
