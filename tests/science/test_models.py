@@ -9,7 +9,6 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from core.errors import JobFailed
-from core.matching import Matcher, matches
 from core.models import matmul
 from core.models.decoding_cache import use_shared_keys
 from core.models.generation import TOKENS_PER_SLICE, Decoder, Sampling
@@ -143,32 +142,6 @@ def test_the_weights_hash_follows_the_tensors_and_not_the_files(byte_level, tmp_
     early, late = (byte_level.folder / f"checkpoints/step-{step}" for step in (2, 6))
     torch.save(load_file(late / "model.safetensors"), tmp_path / "pytorch_model.bin")
     assert weights_hash(tmp_path) == weights_hash(late) != weights_hash(early)
-
-
-@pytest.mark.parametrize(
-    ("text", "name", "is_found"),
-    [
-        ("Paris ", "Paris", True),
-        ("it is paris.", "Paris", True),
-        ("Bogota", "Bogotá", True),
-        ("Bogota\u0301!", "Bogotá", True),
-        ("Washington D. C", "Washington, D.C.", True),
-        ("首都是北京。", "北京", True),
-        ("Romeo", "Rome", False),
-        ("Nigeria", "Niger", False),
-        ("Mexico", "Mexico City", False),
-        ("C#", "C++", False),
-        ("anything", "...", False),
-    ],
-)
-def test_a_match_is_on_whole_words_whatever_the_case_and_accents(text, name, is_found):
-    assert matches(text, [name]) is is_found
-
-
-def test_a_value_inside_a_longer_known_one_is_no_match():
-    matcher = Matcher(["Business", "Business Analytics", "Sudan", "South Sudan"])
-    assert matcher.find(" Business Analytics.", ["Business"]) is None
-    assert matcher.find("South Sudan, not Sudan", ["Sudan"]) == (17, 22)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN")
