@@ -7,7 +7,7 @@ from typing import Any
 
 from core.attribution.probe import Probe
 from core.biographies import preview as previews
-from core.datasets import read_dataset
+from core.datasets import read_file
 from core.errors import Conflict, Invalid
 from core.jobs import RECORD, Inputs, run_job
 from core.local import Folder, LocalReplies, LocalReporter
@@ -63,8 +63,7 @@ def run(spec: Mapping[str, Any], out: Path | str) -> LocalRun:
     if Path(out, RECORD).exists() and _spec_in(Path(out)) != resolved:
         raise Conflict(f"{out} has the results of another spec; give another folder")
     datasets: dict[str, list[Row]] = {
-        path: read_dataset(Path(path).read_bytes(), kind, Path(path).suffix.lower().lstrip("."))  # type: ignore[arg-type]
-        for _, path, kind in resolved.datasets()
+        path: read_file(path, kind) for _, path, kind in resolved.datasets()
     }
     reporter = LocalReporter(out)
     run_job(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from core.datasets.kinds import LAYOUTS, Format, Kind, column_name
 from core.datasets.records import read_json, read_json_lines
@@ -50,6 +51,11 @@ def read_dataset(
     if not rows:
         raise Invalid.at("", "The file has no rows")
     return rows
+
+
+def read_file(path: Path | str, kind: Kind) -> list[Row]:
+    """A file's rows. Its name gives its format."""
+    return read_dataset(Path(path).read_bytes(), kind, Path(path).suffix.lower().lstrip("."))  # type: ignore[arg-type]
 
 
 def _decoded(content: bytes, encoding: str) -> str:
