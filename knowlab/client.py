@@ -12,6 +12,7 @@ import httpx
 
 from core.errors import Fault, Invalid, KnowlabError, Unavailable
 from core.hashing import file_hash
+from core.proxies import http_client
 from knowlab.credentials import find_credentials
 
 Json = dict[str, Any]
@@ -39,7 +40,9 @@ class Client:
         self.url, token = find_credentials(url, token)
         headers = {b"Authorization": f"Bearer {token}".encode()} if token else {}
         try:
-            self._http = httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=120)
+            self._http = http_client(
+                self.url, base_url=f"{self.url}/v1", headers=headers, timeout=120
+            )
         except httpx.InvalidURL as error:
             raise Invalid(f"{self.url!r} is not a URL: {error}") from None
 
@@ -134,7 +137,7 @@ class Client:
         if file.is_file() and file_hash(file) == artifact["sha256"]:
             return file
         file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_name(f"{file.name}.part")
+        partial = file.with_name(f"{file.name}.knowlab-part")
         response = self.request(
             "GET", f"/runs/{run_id}/artifacts/{quote(artifact['path'])}", stream=True
         )

@@ -4,10 +4,10 @@ import logging
 import threading
 from collections.abc import Callable
 
-import httpx
 from sqlalchemy import select, update
 
 from core.errors import first_line
+from core.proxies import http_client
 from core.settings import Settings
 from core.store import artifacts, queue
 from core.store.database import Database, now
@@ -61,7 +61,8 @@ def notify(database: Database, url: str) -> None:
         if is_stale:
             continue
         fields = ("id", "experiment_id", "name", "kind", "owner", "state", "error", "summary")
-        answer = httpx.post(url, json={field: getattr(run, field) for field in fields}, timeout=10)
+        with http_client(url, timeout=10) as client:
+            answer = client.post(url, json={field: getattr(run, field) for field in fields})
         if not answer.is_success:
             # httpx's own error would log the URL, which often is the secret.
             raise ConnectionError(f"it answered {answer.status_code}")

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from core.proxies import is_loopback
 from core.settings import Settings
 
 if TYPE_CHECKING:
@@ -103,7 +104,11 @@ class Bucket:
             retries={"mode": "standard", "total_max_attempts": 2},
             max_pool_connections=40,
         )
-        return boto3.Session().client("s3", config=config)
+        session = boto3.Session()
+        client = session.client("s3", config=config)
+        if is_loopback(client.meta.endpoint_url):
+            return session.client("s3", config=config.merge(Config(proxies={})))
+        return client
 
     def prepare(self) -> None:
         try:
