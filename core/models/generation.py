@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
 
 from core.errors import JobFailed
@@ -25,6 +25,7 @@ from core.randomness import stream
 TOKENS_PER_BATCH = {"cpu": 8192, "cuda": 16_384}
 TOKENS_PER_SLICE = {"cpu": 768, "cuda": 8192}
 TOP_P = 0.9
+CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
 
 @dataclass
@@ -63,7 +64,7 @@ class Decoder:
             raise JobFailed(
                 "prompt_too_long",
                 f"A prompt of {len(too_long[0])} tokens and {self.max_new_tokens} new ones "
-                f"don't fit the model's context of {self.model.config.max_position_embeddings}",
+                f"don't fit the model's context of {self.context}",
             )
         lengths = [len(prompt) + self.max_new_tokens for prompt in prompts]
         for indices in batches_by_length(lengths, TOKENS_PER_BATCH[self.model.device.type]):
@@ -71,9 +72,15 @@ class Decoder:
                 {index: prompts[index] for index in indices}, is_finished
             ).items()
 
+    @cached_property
+    def context(self) -> int | None:
+        """The longest sequence that the model reads, if it has a limit."""
+        config = self.model.config.get_text_config(decoder=True)
+        limits = (getattr(config, name, None) or 0 for name in CONTEXT_SETTINGS)
+        return next((limit for limit in limits if limit > 0), None)
+
     def fits(self, prompt: Tokens) -> bool:
-        context = getattr(self.model.config, "max_position_embeddings", None)
-        return not context or len(prompt) + self.max_new_tokens - 1 <= context
+        return not self.context or len(prompt) + self.max_new_tokens - 1 <= self.context
 
     @torch.no_grad()
     def _decode(
@@ -97,7 +104,7 @@ class Decoder:
                 for index, probability in zip(rows, chosen.tolist(), strict=True):
                     completions[index].first_token_probability = probability
             if self.keep_states:
-                states = torch.stack([layer[:, -1] for layer in output.hidden_states], dim=1).cpu()
+                states = last_states(output.hidden_states)
             for row, (index, token) in enumerate(zip(rows, tokens[:, 0].tolist(), strict=True)):
                 if index not in active:
                     continue
@@ -174,6 +181,13 @@ class Decoder:
         ]
         picked = torch.searchsorted(cumulative, cumulative.new_tensor(draws) * cumulative[:, -1:])
         return tokens.gather(1, picked)[:, 0]
+
+
+def last_states(layers: Sequence[Tensor]) -> Tensor:
+    """[row, layer, width] at the last position. A narrower layer is filled up with zeros."""
+    width = max(layer.shape[-1] for layer in layers)
+    padded = [nn.functional.pad(layer[:, -1], (0, width - layer.shape[-1])) for layer in layers]
+    return torch.stack(padded, dim=1).cpu()
 
 
 def _left_padded(prompts: list[Tokens], device: torch.device) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,11 @@
 """Loading a model from a folder. None of its code runs, and nothing is unpickled unchecked."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,11 @@ from transformers import (
 from core.errors import JobFailed
 from core.models.decoding_cache import use_shared_keys
 from core.models.devices import best_device
+from core.models.generation import last_states
 from core.models.matmul import use_fast_linear
 from core.specs.base import Precision
+
+NAME_A_TOKENIZER = "name the one that the model was trained with as model.tokenizer"
 
 
 @dataclass(frozen=True)
@@ -29,16 +34,35 @@ class LanguageModel:
     tokenizer: PreTrainedTokenizerBase
 
     @classmethod
-    def load(cls, folder: Path, precision: Precision = "float32") -> "LanguageModel":
-        network = load_causal_model(folder, precision)
-        use_shared_keys(network)
-        return cls(network, load_tokenizer(folder))
+    def load(
+        cls, folder: Path, precision: Precision = "float32", tokenizer: Path | None = None
+    ) -> "LanguageModel":
+        """`tokenizer` is the folder to take it from, where that is not the model's."""
+        words = load_tokenizer(tokenizer or folder, advice=NAME_A_TOKENIZER)
+        model = cls(load_causal_model(folder, precision), words)
+        use_shared_keys(model.network)
+        # A special token may lack an embedding, as one for images does in a model of text alone.
+        model._require_embeddings(_ordinary_ids(words))
+        return model
+
+    @cached_property
+    def state_shape(self) -> tuple[int, int]:
+        """The layers and the width of a kept state. Configs don't tell, so one token is read."""
+        token = torch.zeros((1, 1), dtype=torch.long, device=self.network.device)
+        with torch.no_grad():
+            output = self.network(token, output_hidden_states=True, use_cache=False)
+        _, layers, width = last_states(output.hidden_states).shape
+        return layers, width
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         """With the model's start token, if it has one and a chat template has not put it there."""
+        if not texts:
+            return []
         start = self.tokenizer.bos_token
-        has_start = bool(start and texts and texts[0].startswith(start))
-        return self.tokenizer(texts, add_special_tokens=not has_start)["input_ids"] if texts else []
+        has_start = bool(start and texts[0].startswith(start))
+        tokens: list[list[int]] = self.tokenizer(texts, add_special_tokens=not has_start).input_ids
+        self._require_embeddings(chain.from_iterable(tokens))
+        return tokens
 
     def decode(self, tokens: list[int]) -> str:
         # Some models have more logits than tokens. The tokenizer passes over such ids.
@@ -54,6 +78,15 @@ class LanguageModel:
             )
         )
 
+    def _require_embeddings(self, ids: Iterable[int]) -> None:
+        embeddings = len(self.network.get_input_embeddings().weight)
+        if (highest := max(ids, default=0)) >= embeddings:
+            raise JobFailed(
+                "bad_tokenizer",
+                f"The tokenizer gives the id {highest}, and the model has only {embeddings} "
+                f"embeddings; {NAME_A_TOKENIZER}",
+            )
+
 
 def messages_of(turns: Sequence[str]) -> list[Any]:
     return [
@@ -62,11 +95,28 @@ def messages_of(turns: Sequence[str]) -> list[Any]:
     ]
 
 
-def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
-    tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
-        folder, trust_remote_code=False
-    )
+def load_tokenizer(
+    folder: Path, advice: str = "use a model that comes with one"
+) -> PreTrainedTokenizerBase:
+    try:
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False
+        )
+    except (ValueError, OSError) as error:
+        raise JobFailed(
+            "bad_tokenizer",
+            f"The model has no tokenizer that loads; {advice}. transformers says: "
+            f"{str(error)[:300]}",
+        ) from error
+    # With no files to read, transformers makes one of special tokens and at most a word's mark.
+    if len(_ordinary_ids(tokenizer)) <= 1:
+        raise JobFailed("bad_tokenizer", f"The model has no tokenizer files; {advice}")
     return tokenizer
+
+
+def _ordinary_ids(tokenizer: PreTrainedTokenizerBase) -> set[int]:
+    special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
+    return set(tokenizer.get_vocab().values()) - special
 
 
 def load_causal_model(folder: Path, precision: Precision = "float32") -> PreTrainedModel:
@@ -80,6 +130,7 @@ def load_model(auto_class: Any, folder: Path, precision: Precision = "float32") 
             dtype=getattr(torch, precision),
             device_map=best_device(),
             trust_remote_code=False,
+            use_kernels=False,  # They are code from the hub.
             output_loading_info=True,
         )
     except (ValueError, OSError) as error:
