@@ -1,43 +1,32 @@
-"""Finding a model's files: on the hub, pinned to a commit, or in the operator's folder."""
+"""Finding a model's files: on the hub, pinned to a commit, or in a folder."""
 
-import errno
-import logging
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
-import huggingface_hub as hub
-from tenacity import (
-    Retrying,
-    before_sleep_log,
-    retry_if_exception,
-    stop_after_attempt,
-    wait_exponential,
-)
-
-from core.errors import JobFailed, first_line
+from core.errors import JobFailed
+from core.models.hub_cache import CachedRepository
+from core.models.hub_client import HubClient, Result
+from core.models.hub_client import MissingModel as MissingModel
 from core.reporting import Reporter, read_json, stage_json, stop_if_asked
 from core.settings import Settings
 from core.specs.base import ModelSource
 
-log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 GIGABYTE = 10**9
 PINS = "pins.json"
-SMALL_FILE = re.compile(r"[\w.-]+\.(json|txt|model|jinja)")
+REVISIONS = "revision-names.json"
+SMALL_FILE = re.compile(r"(?!.*\.index\.json)[\w.-]+\.(json|txt|model|jinja)")
 WEIGHTS = (
     re.compile(r"model[\w.-]*\.safetensors(\.index\.json)?"),
     re.compile(r"pytorch_model[\w.-]*\.bin(\.index\.json)?"),
 )
-
-
-class MissingModel(JobFailed):
-    def __init__(self, message: str) -> None:
-        super().__init__("missing_model", message)
+CONFIG = re.compile(r"config\.json")
+TOKENIZER = re.compile(r"tokenizer(_config)?\.json|vocab\.(json|txt)|[\w.-]+\.model")
 
 
 @dataclass(frozen=True)
@@ -51,158 +40,160 @@ class Pin:
 
 
 class Models:
-    """A run's models. A name keeps the commit that it had at first use, through any resume."""
+    """A run's models. A name keeps the commit that it had at first use, through any resume.
+
+    The hub is called from other threads, while the job's own reports progress and heeds a stop.
+    """
 
     def __init__(self, settings: Settings, reporter: Reporter) -> None:
         self._settings, self._reporter = settings, reporter
-        saved = read_json(reporter.saved, PINS) if reporter.saved.paths(PINS) else {}
-        self._pins = {name: Pin(**pin) for name, pin in saved.items()}
-        self._downloads = ThreadPoolExecutor(1)
+        self._pins = {name: Pin(**pin) for name, pin in self._saved(PINS).items()}
+        self._revisions: dict[str, list[str]] = self._saved(REVISIONS)
+        self._hub = HubClient()
+        self._downloads, self._look_ups = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
     def folder(self, source: ModelSource) -> Path:
         """A model that is used alone stays in the hub's cache, for the next run."""
         return self.wait(self.fetch(source), source)
 
+    def tokenizer_folder(self, source: ModelSource) -> Path:
+        """The tokenizer's files and any config. No weights are needed, or downloaded."""
+        if not source.hub:
+            return self._local_folder(source, TOKENIZER, "tokenizer")
+        pin = self._pinned(source, [TOKENIZER], "tokenizer")
+        small = replace(pin, files=list(filter(SMALL_FILE.fullmatch, pin.files)))
+        return self._await(self._look_ups.submit(_download, self._hub, small, source.revision))
+
+    def revisions(self, source: ModelSource) -> list[str]:
+        """A hub model's branches and tags, or a folder's subfolders that hold a model, by name.
+
+        Like a pin, the list stays what it was at first use.
+        """
+        name = f"hub {source.hub}" if source.hub else f"folder {source.folder}"
+        if name not in self._revisions:
+            if source.hub:
+                found = self._await(self._look_ups.submit(self._hub.revisions, source.hub))
+            elif (root := self._local_root(source)).is_dir():
+                found = [config.parent.name for config in root.glob("[!.]*/config.json")]
+            else:
+                raise MissingModel(f"There is no model folder {source.folder}")
+            if not found:
+                return []
+            self._revisions[name] = sorted(set(found))
+            self._reporter.commit(stage_json(self._reporter, REVISIONS, self._revisions))
+        return self._revisions[name]
+
     def pin(self, source: ModelSource) -> Pin | None:
-        """None for a model in the operator's folder."""
+        """None for a model in a folder."""
         if not source.hub:
             self._local_folder(source)
             return None
-        name = f"{source.hub}@{source.revision}"
-        if name not in self._pins:
-            self._pins[name] = _look_up(source.hub, source.revision)
-            pins = {name: asdict(pin) for name, pin in self._pins.items()}
-            self._reporter.commit(stage_json(self._reporter, PINS, pins))
-        pin, limit = self._pins[name], self._settings.max_model_gb
-        if pin.size > limit * GIGABYTE:
+        pin = self._pinned(source, WEIGHTS, "weights")
+        if pin.size > (limit := self._settings.max_model_gb) * GIGABYTE:
             raise JobFailed(
                 "model_too_large",
-                f"{name} has {pin.size / GIGABYTE:.1f} GB, and the operator's limit is {limit:g}",
+                f"{source.hub}@{source.revision} has {pin.size / GIGABYTE:.1f} GB, "
+                f"and the operator's limit is {limit:g}",
             )
         return pin
 
     def fetch(self, source: ModelSource, into: Path | None = None) -> Future[Path]:
         """Start a download in the background, to the hub's cache or to a folder."""
         if pin := self.pin(source):
-            return self._downloads.submit(_download, pin, into)
+            return self._downloads.submit(_download, self._hub, pin, source.revision, into)
         return self._downloads.submit(self._local_folder, source)
 
     def wait(self, download: Future[Path], source: ModelSource, into: Path | None = None) -> Path:
-        while wait([download], timeout=1).not_done:
-            stop_if_asked(self._reporter)
+        def report() -> None:
             if pin := self.pin(source):
-                folder = into or Path(
-                    hub.constants.HF_HUB_CACHE,
-                    f"models--{pin.repository.replace('/', '--')}",
-                    "blobs",
-                )
+                done = _megabytes_in(into or CachedRepository(pin.repository).blobs)
                 self._reporter.progress(
-                    f"downloading {source.revision} (MB)", _megabytes_in(folder), pin.size // 10**6
+                    f"downloading {source.revision} (MB)", done, pin.size // 10**6
                 )
-        return download.result()
 
-    def _local_folder(self, source: ModelSource) -> Path:
+        return self._await(download, report)
+
+    def _await(self, call: Future[Result], report: Callable[[], None] = lambda: None) -> Result:
+        waited = 0
+        with self._hub.abandoned_on_a_stop():
+            while wait([call], timeout=1).not_done:
+                stop_if_asked(self._reporter)
+                if (left := round(self._hub.limited_until - time.monotonic())) > 0:
+                    waited += 1
+                    self._reporter.progress("waiting for the hub (s)", waited, waited + left)
+                else:
+                    report()
+        return call.result()
+
+    def _saved(self, path: str) -> dict[str, Any]:
+        saved = self._reporter.saved
+        return read_json(saved, path) if saved.paths(path) else {}
+
+    def _pinned(self, source: ModelSource, needed: Iterable[re.Pattern[str]], what: str) -> Pin:
+        name = f"{source.hub}@{source.revision}"
+        pin = self._pins.get(name) or self._await(
+            self._look_ups.submit(_look_up, self._hub, str(source.hub), source.revision)
+        )
+        _require(pin, source.revision, needed, what)
+        if name not in self._pins:
+            self._pins[name] = pin
+            pins = {name: asdict(pin) for name, pin in self._pins.items()}
+            self._reporter.commit(stage_json(self._reporter, PINS, pins))
+        return pin
+
+    def _local_root(self, source: ModelSource) -> Path:
+        if (given := Path(str(source.folder))).is_absolute():
+            return given
         if not (root := self._settings.model_folder):
             raise MissingModel(
                 "This worker has no model folder; the operator sets KNOWLAB_MODEL_FOLDER"
             )
-        folder = root / str(source.folder) / source.revision
+        return root / given
+
+    def _local_folder(
+        self, source: ModelSource, needed: re.Pattern[str] = CONFIG, what: str = "model"
+    ) -> Path:
+        folder = self._local_root(source) / source.revision
         if source.revision == "main" and not folder.is_dir():
             folder = folder.parent
-        if not (folder / "config.json").is_file():
+        if not any(needed.fullmatch(file.name) for file in folder.glob("*")):
             raise MissingModel(
-                f"The model folder has no {source.folder} at the revision {source.revision}"
+                f"The model folder {source.folder} has no {what} at the revision {source.revision}"
             )
         return folder
 
 
 def download(repository: str, revision: str) -> Path:
     """Into the hub's cache."""
-    return _download(_look_up(repository, revision), None)
+    hub = HubClient()
+    pin = _look_up(hub, repository, revision)
+    _require(pin, revision, WEIGHTS, "weights")
+    return _download(hub, pin, revision)
 
 
-def _look_up(repository: str, revision: str) -> Pin:
-    if hub.constants.HF_HUB_OFFLINE:
-        config = hub.try_to_load_from_cache(repository, "config.json", revision=revision)
-        if not isinstance(config, str):
-            raise MissingModel(
-                f"The hub is switched off, and its cache has no {repository} at {revision}"
-            )
-        commit = Path(config).parent.name
-        sizes: dict[str, int | None]
-        sizes = {file.name: file.stat().st_size for file in Path(config).parent.iterdir()}
-    else:
-        info = _patiently(
-            lambda: hub.model_info(repository, revision=revision, files_metadata=True, timeout=30),
-            f"{repository} at {revision}",
-        )
-        commit = str(info.sha)
-        sizes = {file.rfilename: file.size for file in info.siblings or []}
+def _look_up(hub: HubClient, repository: str, revision: str) -> Pin:
+    commit, sizes = hub.files(repository, revision)
     formats = [list(filter(pattern.fullmatch, sizes)) for pattern in WEIGHTS]
-    if not (weights := formats[0] or formats[1]):
-        raise MissingModel(
-            f"{repository} has no weights for transformers at the revision {revision}"
-        )
-    files = weights + [
-        name for name in sizes if SMALL_FILE.fullmatch(name) and not name.endswith(".index.json")
-    ]
+    files = (formats[0] or formats[1]) + list(filter(SMALL_FILE.fullmatch, sizes))
     size = sum(
-        _size_of(repository, commit, name) if (listed := sizes[name]) is None else listed
+        hub.size(repository, commit, name) if (listed := sizes[name]) is None else listed
         for name in files
     )
     return Pin(repository, commit, files, size)
 
 
-def _size_of(repository: str, commit: str, name: str) -> int:
-    """Some mirrors list files without their sizes, which the bounds on disk use need."""
-    found = _patiently(
-        lambda: hub.hf_hub_download(repository, name, revision=commit, dry_run=True),
-        f"{name} of {repository}",
-    )
-    return found.file_size or 0
-
-
-def _download(pin: Pin, into: Path | None) -> Path:
-    def fetch(name: str) -> str:
-        return _patiently(
-            lambda: hub.hf_hub_download(pin.repository, name, revision=pin.commit, local_dir=into),
-            f"{name} of {pin.repository}",
+def _require(pin: Pin, revision: str, needed: Iterable[re.Pattern[str]], what: str) -> None:
+    if not any(pattern.fullmatch(name) for pattern in needed for name in pin.files):
+        raise MissingModel(
+            f"{pin.repository} has no {what} for transformers at the revision {revision}"
         )
 
-    with ThreadPoolExecutor(4) as threads:
-        paths = list(threads.map(fetch, pin.files))
-    return Path(paths[0]).parent
 
-
-def _status(error: BaseException) -> int:
-    return int(getattr(getattr(error, "response", None), "status_code", 0))
-
-
-def _patiently(call: Callable[[], Result], what: str) -> Result:
-    def may_pass(error: BaseException) -> bool:
-        return (
-            _status(error) not in (401, 403, 404) and getattr(error, "errno", None) != errno.ENOSPC
-        )
-
-    retrying = Retrying(
-        retry=retry_if_exception(may_pass),
-        stop=stop_after_attempt(6),
-        wait=wait_exponential(0.5),
-        before_sleep=before_sleep_log(log, logging.WARNING),
-        reraise=True,
-    )
-    try:
-        return retrying(call)
-    except Exception as error:
-        if may_pass(error):
-            raise JobFailed(
-                "hub_unavailable", f"The hub did not give {what}: {first_line(error)}"
-            ) from error
-        if _status(error):
-            raise MissingModel(
-                f"The hub has no {what}, or it needs an HF_TOKEN (status {_status(error)})"
-            ) from error
-        raise
+def _download(hub: HubClient, pin: Pin, revision: str, into: Path | None = None) -> Path:
+    folder = hub.download(pin.repository, pin.commit, pin.files, into)
+    if not into:
+        CachedRepository(pin.repository).name_commit(pin.commit, revision)
+    return folder
 
 
 def _megabytes_in(folder: Path) -> int:

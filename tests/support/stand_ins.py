@@ -4,7 +4,9 @@ import hashlib
 import json
 import threading
 from collections import Counter
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import patch
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 
@@ -50,13 +52,31 @@ class StandIn:
 
 
 class Hub(StandIn):
-    """One repository, whose revisions are folders. A revision's weights can be made to fail."""
+    """One repository, whose revisions are folders. A revision's weights can be made to fail.
+
+    Revisions are branches, but for those in `tags`. `refuse` may give the headers of a 429.
+    """
 
     REPOSITORY = "lab/tiny"
     lists_sizes = True
+    tags = ()
 
     def __init__(self, revisions):
         self.revisions, self.failures, self.on_weights = revisions, Counter(), lambda: None
+        self.refuse = lambda request: None
+
+    @contextmanager
+    def as_the_hub(self, cache):
+        """The hub library of this process speaks to this server, and has its cache there."""
+        import huggingface_hub as library
+
+        api = library.HfApi(self.url)
+        calls = ("model_info", "list_repo_refs", "hf_hub_download")
+        with (
+            patch.multiple(library, **{name: getattr(api, name) for name in calls}),
+            patch.multiple(library.constants, HF_HUB_CACHE=str(cache), HF_HUB_OFFLINE=False),
+        ):
+            yield self
 
     @staticmethod
     def commit_of(revision):
@@ -67,7 +87,20 @@ class Hub(StandIn):
         asked = (request.route.split("/") for request in self.requests if request.command == "GET")
         return [by_commit[parts[-2]] for parts in asked if parts[-1] == "model.safetensors"]
 
+    def refs(self):
+        refs = {"branches": [], "tags": [], "converts": []}
+        for name in self.revisions:
+            kind, place = ("tags", "tags") if name in self.tags else ("branches", "heads")
+            refs[kind].append(
+                {"name": name, "ref": f"refs/{place}/{name}", "targetCommit": self.commit_of(name)}
+            )
+        return refs
+
     def answer(self, request):
+        if (headers := self.refuse(request)) is not None:
+            return 429, {}, headers
+        if request.route == f"/api/models/{self.REPOSITORY}/refs":
+            return 200, self.refs(), {}
         is_lookup = request.route.startswith(f"/api/models/{self.REPOSITORY}/revision/")
         if not is_lookup and not request.route.startswith(f"/{self.REPOSITORY}/resolve/"):
             return 404, {}, {"X-Error-Code": "RepoNotFound"}
