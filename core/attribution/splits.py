@@ -62,7 +62,7 @@ def confusion(labels: Labels, predicted: Labels) -> NDArray[np.int64]:
 def macro_f1(counts: NDArray[Any]) -> NDArray[np.float64]:
     """From sums of `confusion`. A class that is neither present nor predicted scores 0."""
     hits, misses = 2 * counts[..., [0, 3]], counts[..., [1, 2]].sum(-1, keepdims=True)
-    scores: NDArray[np.float64] = (hits / np.maximum(hits + misses, 1)).mean(-1)
+    scores: NDArray[np.float64] = (hits / np.maximum(hits + misses, 1e-9)).mean(-1)
     return scores
 
 
@@ -84,4 +84,9 @@ def score(prompts: Sequence[Prompt], predictions: Sequence[tuple[Rows, Labels]])
         return np.asarray(macro_f1(sums.reshape(*sums.shape[:-1], -1, 4)).mean(-1))
 
     units = counts.reshape(len(titles), -1)
-    return Score(float(mean_f1(units.sum(0))), *bootstrap(units[units.any(1)], mean_f1))
+    is_tested = units.any(1)
+    # A title of the usual size, with each of its prompts called wrongly, or rightly.
+    by_label = counts[is_tested].mean(0).reshape(-1, 2, 2).sum(-1)  # [split, label]
+    both = np.array([False, True])
+    worst, best = ((by_label @ confusion(both, called)).ravel() for called in (~both, both))
+    return Score(float(mean_f1(units.sum(0))), *bootstrap(units[is_tested], mean_f1, worst, best))
