@@ -1,13 +1,15 @@
 """From an experiment to its runs: sweeps are expanded, then each run is resolved and checked."""
 
+import json
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 from typing import Any
 
 from core.errors import Fault, Invalid
+from core.hashing import json_hash
 from core.specs.base import RunSpec
 from core.specs.checks import deep_faults
 from core.specs.kinds import KINDS
@@ -57,8 +59,8 @@ def plan(experiment: NewExperiment, find_earlier: FindRun = lambda _: None) -> l
             if name in by_name:
                 raise Invalid.at("/name", f"A run above is named {name!r} too; rename one")
             runs = []
-            for run in _runs_of(
-                name, given, entry, lambda ref: _parents(ref, by_name, find_earlier)
+            for run in _distinct(
+                _runs_of(name, given, entry, lambda ref: _parents(ref, by_name, find_earlier))
             ):
                 run.pointer = pointer
                 runs.append(run)
@@ -74,6 +76,8 @@ def _runs_of(
     name: str, given: Overlay, options: RunOptions, parents_of: Callable[[str], list[PlannedRun]]
 ) -> Iterator[PlannedRun]:
     model = KINDS[given["kind"]]
+    # A fork makes its parent keep a state, which the next fork of the sweep must not inherit.
+    as_found: dict[str, RunSpec] = {}
     for variation, swept in _swept(given, options.sweep):
         reference = (swept.get(model.parent_field) or {}).get("run")
         pointer = f"/{model.parent_field}/run"
@@ -88,10 +92,29 @@ def _runs_of(
                 raise Invalid.at(pointer, f"That is a {parent.spec.kind} run; name a {wanted} run")
             if len(parent.ancestors) >= MAX_CHAIN:
                 raise Invalid.at(pointer, f"A chain of runs may be {MAX_CHAIN} long at most")
-            spec = resolve(merged(swept, {model.parent_field: {"run": parent.id}}), parent.spec)
+            spec = resolve(
+                merged(swept, {model.parent_field: {"run": parent.id}}),
+                as_found.setdefault(parent.id, parent.spec),
+            )
             _keep_optimizer_for(spec, parent)
             inherited = {f"{parent.name}.{key}": value for key, value in parent.variation.items()}
             yield _checked(PlannedRun(name, spec, parent, inherited | variation, options))
+
+
+def _distinct(runs: Iterable[PlannedRun]) -> Iterator[PlannedRun]:
+    """The same run twice would pass for two replicates, or for two conditions."""
+    seen: dict[str, PlannedRun] = {}
+    for run in runs:
+        first = seen.setdefault(json_hash(run.spec.model_dump(mode="json")), run)
+        if first is not run:
+            for key, values in run.options.sweep.items():
+                one, other = first.variation[key], run.variation[key]
+                if one != other or values.count(one) > 1:
+                    raise Invalid.at(
+                        pointer_to(["sweep", key]),
+                        f"{json.dumps(one)} and {json.dumps(other)} make the same run; keep one",
+                    )
+        yield run
 
 
 def _parents(

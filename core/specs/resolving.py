@@ -8,17 +8,22 @@ from pydantic import BaseModel
 from core.errors import Invalid
 from core.specs.base import ModelSource, RunSpec
 from core.specs.facts import missing_templates
+from core.specs.forks import inherited_by_fork
 from core.specs.kinds import KINDS
 from core.specs.messages import validated
 from core.specs.overlays import Overlay, merged
+from core.specs.train import TrainSpec
 
 
 def resolve(given: Overlay, parent: RunSpec | None = None) -> RunSpec:
     """Fill in what is left out: from the defaults, the preset, the parent, and what is implied."""
     model = KINDS[given["kind"]]
     given = {"preset": parent.preset if parent else "paper"} | given
-    inherited = model.inherited(parent.model_dump()) if parent else {}
-    chosen = reduce(merged, [inherited, model.implied(given), given])
+    if model is TrainSpec and isinstance(parent, TrainSpec):
+        fillers = [model.implied(given), inherited_by_fork(given, parent)]
+    else:
+        fillers = [model.inherited(parent.model_dump()) if parent else {}, model.implied(given)]
+    chosen = reduce(merged, [*fillers, given])
     preset = {
         field: value
         for field, value in model.presets.get(given["preset"], {}).items()

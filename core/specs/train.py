@@ -1,5 +1,6 @@
 """The spec of a pretraining run."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal, get_args
 
@@ -146,6 +147,17 @@ class Schedule(Section):
             )
 
 
+class ForkWarmup(Section):
+    """How a fork's rate moves from where its parent's stood to its own schedule."""
+
+    from_step: Step = 0
+    """The step of the fork."""
+    from_rate: float = Field(0, ge=0, le=1e6)
+    """The parent's rate at that step."""
+    steps: int = Field(1, ge=1, le=10_000_000)
+    """How long it takes. Left out, it is `warmup_fraction` of the steps: at least 1%, and 10."""
+
+
 class Training(Schedule):
     """The optimisation."""
 
@@ -161,6 +173,22 @@ class Training(Schedule):
     """Of the matrix products. `auto` is bfloat16 on a device that has it in hardware."""
     keep_optimizer: Literal["newest", "all"] | Steps = "newest"
     """Which checkpoints keep their optimizer state, besides the newest. A fork needs it."""
+    fork_warmup: ForkWarmup | None = None
+    """Filled in for a fork that changes the schedule. With null, its rate jumps to the new one."""
+
+    def rate_at(self, step: int) -> float:
+        """The rate of the update that leads to `step`, counted from 1."""
+        rate, warmup = self._scheduled_rate(step), self.fork_warmup
+        if warmup and (done := (step - warmup.from_step) / warmup.steps) < 1:
+            return warmup.from_rate + (rate - warmup.from_rate) * max(done, 0)
+        return rate
+
+    def _scheduled_rate(self, step: int) -> float:
+        warmup = math.ceil(self.warmup_fraction * self.steps)
+        if step <= warmup:
+            return self.learning_rate * step / warmup
+        done = (step - 1 - warmup) / (self.steps - warmup)
+        return self.learning_rate * (1 + math.cos(math.pi * done)) / 2
 
 
 class Scenarios(Section):
@@ -267,11 +295,6 @@ class TrainSpec(RunSpec):
     """Go on from this checkpoint. What the spec leaves out is then as in that run."""
 
     @classmethod
-    def inherited(cls, parent: Overlay) -> Overlay:
-        kept = ("seed", "corpus", "architecture", "training", "evaluation")
-        return {field: parent[field] for field in kept}
-
-    @classmethod
     def implied(cls, given: Overlay) -> Overlay:
         corpus: Overlay = {}
         if given.get("corpus", {}).get("variant") == "single":
@@ -310,4 +333,6 @@ class TrainSpec(RunSpec):
                 f"{model.block_parameters:,} parameters are past the limit of "
                 f"{MAX_PARAMETERS:,}; lower the width or the layers",
             )
+        if self.training.fork_warmup and not self.fork:
+            yield Fault("/training/fork_warmup", "Only a fork has this; use warmup_fraction")
         yield from self.training.faults(self.evaluation.every)

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from core.biographies.corpus import Batch
 from core.models.devices import has_bfloat16
 from core.specs.train import Training
-from core.training.optimizer import learning_rate, new_optimizers
+from core.training.optimizer import new_optimizers
 from core.training.packing import ATTENTION, Packed, pack
 
 TOKENS_PER_PASS = {"cpu": 4096, "cuda": 65_536}
@@ -43,7 +43,7 @@ class Learner:
         nn.utils.clip_grad_norm_(self._parameters, self._training.max_gradient_norm, foreach=True)
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = learning_rate(self._training, step)
+                group["lr"] = self._training.rate_at(step)
             optimizer.step()
             optimizer.zero_grad()
         return loss

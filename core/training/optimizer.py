@@ -1,4 +1,4 @@
-"""The optimizers and their schedule."""
+"""The optimizers."""
 
 import math
 from itertools import groupby
@@ -66,12 +66,3 @@ def new_optimizers(model: PreTrainedModel, training: Training) -> list[torch.opt
     ]
     adamw = torch.optim.AdamW(groups, fused=True)
     return [adamw, Muon(matrices, training.weight_decay)] if has_muon else [adamw]
-
-
-def learning_rate(training: Training, step: int) -> float:
-    """The rate of the update that leads to `step`, counted from 1."""
-    warmup = math.ceil(training.warmup_fraction * training.steps)
-    if step <= warmup:
-        return training.learning_rate * step / warmup
-    done = (step - 1 - warmup) / (training.steps - warmup)
-    return training.learning_rate * (1 + math.cos(math.pi * done)) / 2

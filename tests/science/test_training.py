@@ -23,7 +23,7 @@ from core.specs.train import Training
 from core.training.architecture import new_model
 from core.training.checkpoints import read_card
 from core.training.learner import Learner, summed_loss
-from core.training.optimizer import Muon, learning_rate
+from core.training.optimizer import Muon
 from core.training.packing import pack
 from core.training.post_training import IGNORED, answer_only_batch
 from knowlab import science
@@ -159,7 +159,7 @@ def test_steps_equal_those_of_a_plain_adamw_loop_however_the_batch_is_split():
 
 
 def test_the_rate_warms_up_and_then_falls_towards_zero():
-    rates = [learning_rate(Training(steps=1000, learning_rate=1), step) for step in range(1, 1001)]
+    rates = [Training(steps=1000, learning_rate=1).rate_at(step) for step in range(1, 1001)]
     assert rates[:11] == pytest.approx([0.1 * n for n in range(1, 11)] + [1])
     assert rates[10:] == sorted(rates[10:], reverse=True) and 0 < rates[-1] < 1e-5
 
@@ -283,6 +283,18 @@ def test_a_fork_goes_on_from_its_checkpoint_with_its_own_corpus(tmp_path):
     }
     assert clean.series["acc_pku"][20] == parent.series["acc_pku"][20]
     assert clean.series["loss"][21] != parent.series["loss"][21]
+
+
+def test_a_fork_that_trains_longer_starts_with_a_small_update(tmp_path):
+    parent = science.run(train(), tmp_path / "parent")
+
+    def first_update(name, **training):
+        training |= {"steps": 80, "checkpoint_steps": [41]}
+        fork = {"kind": "train", "fork": {"run": parent.folder, "step": 40}, "training": training}
+        after = weights_of(science.run(fork, tmp_path / name).folder, 41)
+        return sum((after[key] - w).norm() for key, w in weights_of(parent.folder, 40).items())
+
+    assert 0 < first_update("warmed") < first_update("abrupt", fork_warmup=None) / 8
 
 
 def test_post_training_starts_at_its_parents_numbers_and_spares_the_evaluated_entities(

@@ -1,11 +1,12 @@
 import re
+from itertools import pairwise
 
 import pytest
 
 from core.errors import Invalid, TooLarge
 from core.specs.documents import parse_document
 from core.specs.examples import example_specs
-from core.specs.kinds import KINDS
+from core.specs.kinds import KINDS, read_resolved
 from core.specs.messages import validated
 from core.specs.planning import new_id, plan
 from core.specs.submitted import NewExperiment
@@ -15,6 +16,7 @@ PAPER = {"kind": "train"}
 HUB = {"hub": "EleutherAI/pythia-70m"}
 BASE = train(name="base")
 ON_BASE = {"model": {"run": "base"}}
+FORK = {"run": "base", "step": 20}
 
 
 def planned(*runs):
@@ -54,6 +56,19 @@ def planned(*runs):
             "/runs/0/sweep/corpos.noise",
             "did you mean 'corpus'",
         ),
+        ([train(sweep={"seed": [0, 0, 0]})], "/runs/0/sweep/seed", "0 and 0 make the same run"),
+        (
+            [train(sweep={"seed": [0, 1], "corpus.noise": [0.1, 0, 0.0]})],
+            "/runs/0/sweep/corpus.noise",
+            "same run",
+        ),
+        ([train(sweep={"corpus": [{}, {"noise": 0}]})], "/runs/0/sweep/corpus", "same run"),
+        (
+            [BASE, train(fork=FORK, sweep={"corpus.variant": ["single", "SINGLE"]})],
+            "/runs/1/sweep/corpus.variant",
+            '"single" and "SINGLE"',
+        ),
+        ([train(training={"fork_warmup": {}})], "/runs/0/training/fork_warmup", "Only a fork"),
         ([train(sweep={"kind": ["probe"]})], "/runs/0/sweep/kind", "can't be swept"),
         ([train(evaluation={"k": "some"})], "/runs/0/evaluation/k", "integer.*'all'"),
         ([train(evaluation={"distractors": 9})], "/runs/0/evaluation/distractors", "lower this"),
@@ -183,6 +198,78 @@ def test_a_fork_inherits_its_parent_and_makes_it_keep_the_optimizer():
         fork.spec.corpus.world_seed,
         fork.spec.seed,
     ) == (0, 1, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("preset", "parent", "fork", "entities"),
+    [
+        ("paper", {"variant": "single"}, {"variant": "repeated"}, 3),
+        ("laptop", {"variant": "single"}, {"variant": "repeated"}, 1),
+        ("paper", {}, {"variant": "single"}, 1),
+        ("paper", {"variant": "single", "entities_per_document": 6}, {"variant": "repeated"}, 3),
+        ("paper", {"variant": "single", "entities_per_document": 6}, {"variant": "single"}, 6),
+        ("paper", {"variant": "single"}, {"variant": "repeated", "entities_per_document": 2}, 2),
+    ],
+)
+def test_a_fork_into_another_variant_has_the_documents_of_a_new_run(preset, parent, fork, entities):
+    _, forked = planned(
+        train(name="base", preset=preset, corpus=parent, training={"checkpoint_steps": [20]}),
+        {"kind": "train", "fork": FORK, "corpus": fork},
+    )
+    assert forked.spec.corpus.entities_per_document == entities
+
+
+def fork_of(name, step, **training):
+    return {"kind": "train", "fork": {"run": name, "step": step}, "training": training}
+
+
+@pytest.mark.parametrize("preset", ["paper", "paper_strict"])
+@pytest.mark.parametrize(
+    ("step", "change"),
+    [
+        (16_000, {"steps": 32_000}),
+        (8000, {"steps": 10_000}),
+        (8000, {"learning_rate": 4e-3}),
+        (1000, {"warmup_fraction": 0.5}),
+    ],
+)
+def test_a_fork_that_changes_the_schedule_warms_up_from_its_parents_rate(preset, step, change):
+    parent, fork, abrupt = (
+        run.spec.training
+        for run in planned(
+            PAPER | {"name": "base", "preset": preset},
+            fork_of("base", step, **change),
+            fork_of("base", step, **change, fork_warmup=None),
+        )
+    )
+    warmup, start = fork.fork_warmup, parent.rate_at(step)
+    assert (warmup.from_step, warmup.from_rate) == (step, start)
+    rates = [start, *(fork.rate_at(step + n) for n in range(1, warmup.steps + 2))]
+    jump = abs(abrupt.rate_at(step + 1) - start)
+    assert max(abs(after - before) for before, after in pairwise(rates)) < jump / 50
+    assert rates[-2:] == [abrupt.rate_at(step + warmup.steps + n) for n in (0, 1)]
+
+
+def test_a_fork_that_keeps_the_schedule_keeps_its_parents_rates_even_within_a_warm_up():
+    parent, same, longer, within = (
+        run.spec.training
+        for run in planned(
+            BASE,
+            fork_of("base", 20, steps=40),
+            fork_of("base", 20, steps=80, fork_warmup={"steps": 30}) | {"name": "longer"},
+            fork_of("longer", 40),
+        )
+    )
+    assert same.fork_warmup is None
+    assert longer.fork_warmup.steps == 30 and longer.fork_warmup.from_rate == parent.rate_at(20)
+    assert all(within.rate_at(step) == longer.rate_at(step) for step in range(41, 81))
+
+
+def test_a_fork_that_was_stored_without_a_warm_up_keeps_its_rates():
+    stored = planned(train(name="base", preset="laptop"), fork_of("base", 1200, steps=2400))[1]
+    stored = stored.spec.model_dump(mode="json")
+    del stored["training"]["fork_warmup"]
+    assert read_resolved(stored).training.rate_at(1201) == pytest.approx(0.00426, abs=1e-5)
 
 
 def test_a_choice_may_be_written_in_any_case():
