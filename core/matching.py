@@ -21,6 +21,10 @@ __all__ = ["Matcher", "Span", "matches", "words_of"]
 RULE_VERSION = 2
 """Raise it when the rule changes, so that no cached verdict of the old rule is reused."""
 
+_POSSESSIVE_MARK = regex.compile(r"(?<=\w{3})['\u2019](?=s\b)")  # St. John's is St. Johns.
+# "D. C" is one word at the end of a text, and two where a sentence goes on.
+_DOT_BEFORE_LAST_LETTER = regex.compile(r"\.(?=\s\p{L}\p{M}*(?![\w.]))")
+
 _read = lru_cache(maxsize=32)(Text)  # One text is often searched for several names in turn.
 
 
@@ -59,16 +63,18 @@ def _can_lose_article(name: Text) -> bool:
     return first.lower() in ("the", "an") or first == "a" or (first == "A" and len(rest) > 1)
 
 
-def _other_words(spellings: Words) -> set[Words]:
+def _other_words(spellings: Words) -> frozenset[Words]:
     """Case counts only for an acronym that spells a word, and for a name such as May or The Who."""
     match spellings:
         case [word] if word.isupper() and word.lower() in ORDINARY_WORDS:
-            return {(word.lower(),), (word.title(),)} - {spellings}
+            others = [word.lower(), word.title()]
         case [word] if word.istitle() and word.lower() in GRAMMAR_WORDS:
-            return {(word.lower(),), (word.upper(),)}
+            others = [word.lower(), word.upper()]
         case ["The" | "the", word] if word.istitle() and word.lower() in GRAMMAR_WORDS:
-            return {("The", word.upper()), ("the", word.upper())} - {spellings}
-    return set()
+            others = [f"The {word.upper()}", f"the {word.upper()}"]
+        case _:
+            others = []
+    return frozenset(tuple(other.split()) for other in others) - {spellings}
 
 
 def _form(name: Text) -> _Form:
@@ -76,15 +82,15 @@ def _form(name: Text) -> _Form:
     return _Form(
         name.words[start:],
         article=name.words[0] if start else "",
-        other_words=frozenset(_other_words(name.spellings[start:])),
+        other_words=_other_words(name.spellings[start:]),
         sentence_ends=_sentence_ends(name, start, len(name.words)),
     )
 
 
 @lru_cache(maxsize=2**16)
 def _forms(name: str) -> frozenset[_Form]:
-    """None, if the name has no words. "St. John's" may also be written "St. Johns"."""
-    spellings = {name, regex.sub(r"(?<=\w{3})['\u2019](?=s\b)", "", name)}
+    """Empty if the name has no words."""
+    spellings = {name, _POSSESSIVE_MARK.sub("", name), _DOT_BEFORE_LAST_LETTER.sub("", name)}
     return frozenset(_form(text) for text in map(Text, spellings) if text.words)
 
 
@@ -172,7 +178,7 @@ class Matcher:
 def matches(text: str, answers: Iterable[str]) -> bool:
     """Whether the text has any of the answers. A single string is one answer.
 
-    >>> matches("It was sung by Beatles in Lodz.", ["The Beatles"])
+    >>> matches("She was born in Lodz.", ["Łódź"])
     True
     >>> matches("It is 3.14.", ["3", "IT"])
     False

@@ -82,7 +82,8 @@ _DECIMAL = _compiled(r"(\d*) (?: \.(\d+) )?")
 _UNITS = "one|two|three|four|five|six|seven|eight|nine"
 _TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
 _ORDINALS = "first|second|third|fourth|fifth|sixth|seventh|eighth|ninth"
-_NUMERALS = "\u3007一二三四五六七八九十百千万萬亿億"
+_HAN_SCALES = "十百千万萬亿億"
+_NUMERALS = f"\u3007一二三四五六七八九{_HAN_SCALES}"
 _INSEPARABLE = _compiled(rf"""
     (?<= \p{{Lu}}\p{{Ll}}+ ) - \p{{Lu}}\p{{Ll}}    # Guinea-Bissau, unlike Paris-based
   | (?<= {_PART} ) \d | (?<= \b\p{{Lu}} ) -\d    # CO2, B-52
@@ -93,7 +94,7 @@ _INSEPARABLE = _compiled(rf"""
   | (?i: (?<= {_TENS} ) [ -] (?: {_UNITS} | {_ORDINALS} ) \b )
   | (?i: (?<= \b (?: {_UNITS} | ten | eleven | twelve | \w+teen | {_TENS} | {_SCALE} ) )
         [ -] (?: {_SCALE} ) \b )
-  | (?<= [\d{_NUMERALS}] ) [{_NUMERALS}] | (?<= \d ) [천만억]
+  | (?<= [{_NUMERALS}] ) [{_NUMERALS}] | (?<= \d ) [{_HAN_SCALES}천만억]
 """)
 _OWNS_NEXT = _compiled(r"(?<= \p{Lu} ) -\d | (?<= \p{Hangul} ) \p{Hangul}")  # COVID-19
 _KOREAN_PARTICLES = """

@@ -50,6 +50,7 @@ NUMBERS = [
     ("2", [], ["CO2", "H₂O", "GPT-2"]),
     ("two", ["Two", "two-year"], ["twenty-two", "two hundred"]),
     ("twenty", [], ["twenty one", "twenty-first"]),
+    ("四川", ["2008四川地震"], []),
     ("三", ["有三个"], ["三十", "十三"]),
 ]
 ACRONYMS = [
@@ -70,6 +71,7 @@ ACRONYMS = [
     ("No", ["no", "NO"], []),
     ("Washington, D.C.", ["Washington D. C", "Washington DC"], []),
     ("J. K. Rowling", ["J.K. Rowling", "JK Rowling"], []),
+    ("Washington D. C", ["Washington D. C is a city", "Washington DC"], []),
     ("PhD", ["a Ph.D. in"], []),
     ("vitamin C", ["Vitamin c. A lack of it"], []),
 ]
