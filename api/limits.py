@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api.problems import problem
-from core import datasets
+from core.datasets import limits as dataset_limits
 from core.errors import TooManyRequests
 from core.specs import documents
 
@@ -49,9 +49,8 @@ class InputLimits:
         if "\0" in scope["path"] or b"\0" in unquote_to_bytes(scope["query_string"]):
             refusal = problem(422, "invalid", "The URL has a NUL character")
             return await refusal(scope, receive, send)
-        limit = (
-            datasets.MAX_BYTES if scope["path"].endswith("/v1/datasets") else documents.MAX_BYTES
-        )
+        is_upload = scope["path"].endswith("/v1/datasets")
+        limit = dataset_limits.MAX_BYTES if is_upload else documents.MAX_BYTES
         declared, received = int(Headers(scope=scope).get("content-length", 0)), 0
 
         async def receive_within_limit() -> Message:

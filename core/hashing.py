@@ -3,6 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 
 def file_hash(file: Path) -> str:
@@ -12,3 +13,12 @@ def file_hash(file: Path) -> str:
 
 def json_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def json_list_hash(items: list[Any]) -> str:
+    """Their `json_hash`, with only one item's JSON in memory at a time."""
+    digest = hashlib.sha256(b"[")
+    for index, item in enumerate(items):
+        digest.update(f"{', ' if index else ''}{json.dumps(item, sort_keys=True)}".encode())
+    digest.update(b"]")
+    return digest.hexdigest()

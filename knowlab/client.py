@@ -112,9 +112,8 @@ class Client:
         encoding: str | None = None,
         columns: Sequence[str] = (),
     ) -> Json:
-        """The new dataset. Left out, the format is the file's extension."""
+        """The new dataset, with its `unused_columns`. Left out, the format is the extension."""
         file = Path(file)
-        format = format or file.suffix.lower().lstrip(".")
         params = {
             "kind": kind,
             "format": format,

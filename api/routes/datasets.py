@@ -9,10 +9,10 @@ from sqlalchemy import select
 from api.context import Caller, Service, require_owner
 from api.schemas import Cursor, Schema
 from api.views import BINARY, PageCursor, PageSize, newest_first
-from core.datasets import read_dataset
-from core.datasets.kinds import Format, Kind
+from core.datasets import Format, format_of, read_upload
+from core.datasets.kinds import Kind
 from core.errors import Invalid
-from core.hashing import json_hash
+from core.hashing import json_list_hash
 from core.specs.base import PRINTABLE
 from core.store import datasets, tables
 
@@ -36,6 +36,13 @@ class Dataset(Schema):
     """Of the rows, so it is the same however the file was saved."""
     created_at: datetime
     """When it was uploaded."""
+
+
+class UploadedDataset(Dataset):
+    """A dataset, with what was left out of its file."""
+
+    unused_columns: list[str]
+    """The file's columns that were not read. `column` can map one of them."""
 
 
 class DatasetPage(Schema):
@@ -68,7 +75,10 @@ def upload_dataset(
     caller: Caller,
     content: Annotated[bytes, Depends(_body)],
     kind: Annotated[Kind, Query(description="What the rows are.")],
-    format: Annotated[Format, Query(description="The file's format.")],
+    format: Annotated[
+        Format | None,
+        Query(description="The file's format, inside any gzip. Left out, `name`'s extension."),
+    ] = None,
     name: Annotated[
         str,
         Query(
@@ -79,24 +89,36 @@ def upload_dataset(
     ] = "",
     encoding: Annotated[
         str, Query(max_length=40, description="If it is not UTF-8, such as `cp1252`.")
-    ] = "utf-8-sig",
+    ] = "utf-8",
     column: Annotated[
-        list[str] | None, Query(description="Our name and the file's, such as `subject:Country`.")
+        list[str] | None,
+        Query(
+            max_length=50,
+            description="Our name and the file's, as `subject:Country` or `answers:Answer.Value`.",
+        ),
     ] = None,
-) -> Dataset:
+) -> UploadedDataset:
     """Read a file into rows. If any row is bad, nothing is stored."""
-    pairs = [mapping.partition(":") for mapping in column or []]
-    if not all(theirs for _, _, theirs in pairs):
-        raise Invalid.at(
-            "/column", "Write our name, a colon and the file's, such as subject:Country"
-        )
-    rows = read_dataset(
-        content, kind, format, encoding, {ours: theirs for ours, _, theirs in pairs}
+    rows, unused_columns = read_upload(
+        content, kind, format or format_of(name), encoding, _mapped(column or [])
     )
-    identity = {"owner": caller.name, "name": name, "kind": kind, "sha256": json_hash(rows)}
+    identity = {"owner": caller.name, "name": name, "kind": kind, "sha256": json_list_hash(rows)}
     with service.database.writing() as session:
         same = session.scalar(select(tables.Dataset).filter_by(**identity)) if name else None
-        return Dataset.model_validate(same or datasets.create(session, rows=rows, **identity))
+        dataset = Dataset.model_validate(same or datasets.create(session, rows=rows, **identity))
+    return UploadedDataset(**dict(dataset), unused_columns=unused_columns)
+
+
+def _mapped(pairs: list[str]) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for pair in dict.fromkeys(pairs):
+        ours, _, theirs = map(str.strip, pair.partition(":"))
+        if not theirs:
+            raise Invalid.at(
+                "/column", "Write our name, a colon and the file's, such as subject:Country"
+            )
+        columns.setdefault(ours, []).append(theirs)
+    return columns
 
 
 @router.get("/datasets")

@@ -1,72 +1,119 @@
-"""Readers of users' files."""
+"""Readers of users' files.
 
-from collections.abc import Mapping
-from dataclasses import replace
+Each format's reader gives flat records, and a `Layout` turns those into a kind's rows. So every
+format has the same column names, lists, checks and limits.
+"""
+
+import gzip
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from core.datasets.kinds import LAYOUTS, Format, Kind, column_name
+from core.datasets import limits
+from core.datasets.kinds import Kind
+from core.datasets.layout import Layout, Record
+from core.datasets.limits import Budget, require_unpacked_size
 from core.datasets.records import read_json, read_json_lines
 from core.datasets.tables import read_table
-from core.errors import Invalid, TooLarge
+from core.datasets.text import decoded
+from core.errors import Invalid
 from core.reporting import Row
 
-MAX_BYTES = 128 * 2**20
-MAX_ROWS = 500_000
-MAX_CHARACTERS = 200_000_000  # SQuAD's layout repeats a paragraph for each of its questions.
+Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
+EXTENSIONS: dict[str, Format] = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".xlsx": "xlsx",
+}
+GZIP, PARQUET, ZIP = b"\x1f\x8b", b"PAR1", b"PK\x03\x04"
+UNREAD_SIGNATURES = {
+    b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password; save it as a plain .xlsx",
+    b"BZh91AY": "packed with bzip2; unpack it, or use gzip",
+    b"\xfd7zXZ": "packed with xz; unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "packed with Zstandard; unpack it, or use gzip",
+}
 
 
-def read_dataset(
-    content: bytes,
-    kind: Kind,
-    format: Format,
-    encoding: str = "utf-8-sig",
-    columns: Mapping[str, str] = {},
-) -> list[Row]:
-    """`columns` maps our names of columns to the file's."""
-    layout = LAYOUTS[kind]
-    if unknown := set(columns) - {*layout.required, *layout.optional}:
-        raise Invalid.at(
-            "/column",
-            f"{kind} have no column {min(unknown)!r}, "
-            f"only {', '.join(layout.required + layout.optional)}",
-        )
-    layout = replace(
-        layout,
-        other_names=layout.other_names
-        | {column_name(theirs): ours for ours, theirs in columns.items()},
-    )
-    text = _decoded(content, encoding)
-    if format in ("csv", "tsv"):
-        reader = read_table(text, layout, "," if format == "csv" else "\t")
-    else:
-        reader = read_json(text, layout) if format == "json" else read_json_lines(text, layout)
-    rows, characters = [], 0
-    for row in reader:
-        rows.append(row)
-        characters += sum(map(len, row.values()))
-        if len(rows) > MAX_ROWS or characters > MAX_CHARACTERS:
-            raise TooLarge(
-                f"A dataset may have {MAX_ROWS:,} rows and {MAX_CHARACTERS:,} characters at most"
-            )
-    if not rows:
-        raise Invalid.at("", "The file has no rows")
-    return rows
+class Reading(NamedTuple):
+    rows: list[Row]
+    unused_columns: list[str]
+
+
+def format_of(name: str) -> Format | None:
+    """The format that a file's name shows, as `facts.csv` and `facts.csv.gz` do."""
+    return EXTENSIONS.get(Path(name.lower().removesuffix(".gz")).suffix)
 
 
 def read_file(path: Path | str, kind: Kind) -> list[Row]:
     """A file's rows. Its name gives its format."""
-    return read_dataset(Path(path).read_bytes(), kind, Path(path).suffix.lower().lstrip("."))  # type: ignore[arg-type]
+    require_unpacked_size(Path(path).stat().st_size)
+    return read_dataset(Path(path).read_bytes(), kind, format_of(str(path)))
 
 
-def _decoded(content: bytes, encoding: str) -> str:
+def read_dataset(content: bytes, kind: Kind, format: Format | None) -> list[Row]:
+    return read_upload(content, kind, format).rows
+
+
+def read_upload(
+    content: bytes,
+    kind: Kind,
+    format: Format | None,
+    encoding: str = "utf-8",
+    columns: Mapping[str, str | Sequence[str]] = {},
+) -> Reading:
+    """`columns` maps our names of columns to the file's. A list may take several of those."""
+    layout = Layout(kind, columns)
+    if content.startswith(GZIP):
+        content = _unpacked(content)
+    budget, rows = Budget(len(content)), []
     try:
-        return content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        for record in _records(content, format, encoding, layout, budget):
+            budget.rows.spend(1)
+            rows.append(layout.row(record, budget))
+    except RecursionError:
+        raise Invalid.at("", "The file's values are nested too deeply") from None
+    if not rows:
+        raise Invalid.at("", "The file has no rows")
+    layout.require_mapped_columns()
+    return Reading(rows, layout.unused_columns())
+
+
+def _unpacked(content: bytes) -> bytes:
+    try:
+        with gzip.open(BytesIO(content)) as file:
+            unpacked = file.read(limits.MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise Invalid.at("", f"The gzip file is damaged or cut short ({error})") from None
+    require_unpacked_size(len(unpacked))
+    return unpacked
+
+
+def _records(
+    content: bytes, format: Format | None, encoding: str, layout: Layout, budget: Budget
+) -> Iterator[Record]:
+    for signature, cause in UNREAD_SIGNATURES.items():
+        if content.startswith(signature):
+            raise Invalid.at("", f"The file is {cause}")
+    # These two libraries are slow to import, and most processes never need them.
+    if format == "parquet" or (content.startswith(PARQUET) and content.endswith(PARQUET)):
+        from core.datasets.parquet import read_parquet
+
+        return read_parquet(content, layout, budget)
+    if format == "xlsx" or content.startswith(ZIP):
+        from core.datasets.workbooks import read_workbook
+
+        return read_workbook(content, layout, budget)
+    if format is None:
         raise Invalid.at(
-            "/encoding",
-            f"Line {line} is not {error.encoding} text. Save the file as UTF-8, "
-            "or give its encoding, such as cp1252 or utf-16",
-        ) from None
-    except (LookupError, ValueError):
-        raise Invalid.at("/encoding", f"{encoding!r} is not a text encoding") from None
+            "/format", f"Give the format, or a name that ends in one of {', '.join(EXTENSIONS)}"
+        )
+    text = decoded(content, encoding)
+    if format in ("csv", "tsv"):
+        return read_table(text, layout, budget, "," if format == "csv" else "\t")
+    return (read_json if format == "json" else read_json_lines)(text, layout, budget)

@@ -1,80 +1,58 @@
-"""The three kinds of dataset, and the check of one row."""
+"""The kinds of dataset: their columns, and the names that published files give those.
 
-import re
-import unicodedata
+A dotted name reaches into nested records. Where the name of a kind's first column passes through
+a list, as `qas.question` does, each item of that list is a row. The other columns are looked for
+in that item first, and then in the records around it.
+"""
+
 from dataclasses import dataclass
-from typing import Any, Literal
-
-from core.errors import Invalid
-from core.reporting import Row
-from core.specs.documents import UNSTORABLE
+from typing import Literal
 
 Kind = Literal["facts", "passages", "qa"]
-Format = Literal["csv", "tsv", "json", "jsonl"]
-MAX_CELL_CHARACTERS = 100_000
-
-
-def column_name(header: str) -> str:
-    return header.replace("\ufeff", "").strip().casefold()
+Source = tuple[str, ...]
+"""The file's columns that fill one of ours. Only a list can take more than one."""
 
 
 @dataclass(frozen=True)
-class Layout:
-    required: tuple[str, ...]
-    optional: tuple[str, ...]
-    other_names: dict[str, str]
-    """Further names that a column may have."""
-
-    LISTS = ("aliases", "answers")
-
-    def column(self, header: str) -> str | None:
-        name = self.other_names.get(column_name(header), column_name(header))
-        return name if name in self.required + self.optional else None
-
-    def columns(self, headers: list[str], place: str) -> list[str | None]:
-        columns = [self.column(header) for header in headers]
-        for column in filter(None, columns):
-            if columns.count(column) > 1:
-                raise Invalid.at(
-                    "", f"{place} has the column {column!r} twice; remove or rename one"
-                )
-        return columns
-
-    def row(self, cells: dict[str, Any], place: str) -> Row:
-        row: Row = {}
-        for column in self.required + self.optional:
-            cell = cells.get(column)
-            if column in self.LISTS:
-                items = cell if isinstance(cell, list) else _text(cell, column, place).split("|")
-                value: Any = list(
-                    dict.fromkeys(filter(None, (_text(item, column, place) for item in items)))
-                )
-            else:
-                value = _text(cell, column, place)
-            if value:
-                row[column] = value
-            elif column in self.required:
-                raise Invalid.at("", f"{place} has no {column}; fill it in, or remove that row")
-        return row
+class Column:
+    name: str
+    is_required: bool = False
+    is_list: bool = False
+    other_sources: tuple[Source, ...] = ()
+    """Tried in order, where the file has no column of our name."""
 
 
-LAYOUTS: dict[Kind, Layout] = {
-    "facts": Layout(("subject", "object"), ("aliases",), {"alias": "aliases"}),
-    "passages": Layout(("title", "text"), (), {"passage": "text"}),
-    "qa": Layout(
-        ("question",),
-        ("answers", "context", "title"),
-        {"answer": "answers", "qtext": "question", "utterance": "question"},
+COLUMNS: dict[Kind, tuple[Column, ...]] = {
+    "facts": (
+        Column("subject", is_required=True),
+        Column("object", is_required=True),
+        Column("aliases", is_list=True, other_sources=(("alias",),)),
+    ),
+    "passages": (
+        Column("title", is_required=True),
+        Column("text", is_required=True, other_sources=(("passage",),)),
+    ),
+    "qa": (
+        Column(
+            "question",
+            is_required=True,
+            other_sources=(
+                ("qText",),  # WebQuestions
+                ("utterance",),  # Its first release
+                ("qas.question",),  # MRQA
+                ("paragraphs.qas.question",),  # SQuAD
+            ),
+        ),
+        Column(
+            "answers",
+            is_list=True,
+            other_sources=(
+                ("answer",),
+                ("Answer.Value", "Answer.Aliases"),  # TriviaQA
+                ("targetValue",),  # WebQuestions' first release
+            ),
+        ),
+        Column("context"),
+        Column("title"),
     ),
 }
-
-
-def _text(cell: Any, column: str, place: str) -> str:
-    if not isinstance(cell, str | None):
-        raise Invalid.at("", f"{place} has {str(cell)[:40]} as its {column}, which must be text")
-    text = cell or ""
-    if len(text) > MAX_CELL_CHARACTERS:
-        raise Invalid.at("", f"{place} has over {MAX_CELL_CHARACTERS:,} characters in its {column}")
-    if UNSTORABLE.search(text):
-        raise Invalid.at("", f"{place} has a NUL or a lone surrogate in its {column}")
-    return unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", text).strip())

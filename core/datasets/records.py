@@ -1,95 +1,90 @@
-"""JSON and JSON Lines: lists of records, and the published layouts of relations and SQuAD."""
+"""JSON and JSON Lines."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from core.datasets.kinds import Layout
+from core.datasets import limits
+from core.datasets.layout import Layout, Record, listed
+from core.datasets.limits import Budget, require_at_most
+from core.datasets.nesting import Flattener, is_list_of_objects
+from core.datasets.text import lines_of
 from core.errors import Invalid
-from core.reporting import Row
 from core.specs.documents import without_repeats
 
-
-def read_json_lines(text: str, layout: Layout) -> Iterator[Row]:
-    # Not `splitlines`, which also splits at characters that JSON allows in a string.
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
-        if line.strip():
-            yield _row(_parsed(line, number), layout, f"Line {number}")
+TWO_OBJECTS_ON_TWO_LINES = re.compile(r"\s*+\{[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
+ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
+DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=without_repeats)
 
 
-def read_json(text: str, layout: Layout) -> Iterator[Row]:
-    for number, record in enumerate(_records(_parsed(text, 1)), start=1):
-        yield _row(record, layout, f"Record {number}")
-
-
-def _parsed(text: str, first_line: int) -> Any:
-    try:
-        return json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=without_repeats)
-    except json.JSONDecodeError as error:
-        hint = "; for one record a line, use the format jsonl" if error.msg == "Extra data" else ""
-        line = first_line + error.lineno - 1
-        raise Invalid.at(
-            "", f"Line {line}, column {error.colno}, is not JSON: {error.msg}{hint}"
-        ) from None
-    except RecursionError:
-        raise Invalid.at("", "The JSON is nested too deeply") from None
-
-
-def _records(document: Any) -> list[Any]:
-    match document:
-        case list():
-            return document
-        case {"samples": list(samples)}:
-            return [_unescaped(sample) for sample in samples]
-        case {"data": [{"paragraphs": _}, *_] as articles}:
-            try:
-                return [
-                    question | {"title": article.get("title"), "context": paragraph["context"]}
-                    for article in articles
-                    for paragraph in article["paragraphs"]
-                    for question in paragraph["qas"]
-                ]
-            except (KeyError, TypeError, AttributeError) as error:
-                raise Invalid.at(
-                    "", f"It looks like SQuAD, but is not in its layout: {error!r}"
-                ) from None
-        case dict() if (
-            len(lists := [value for value in document.values() if isinstance(value, list)]) == 1
-        ):
-            return lists[0]
-    raise Invalid.at(
-        "", "The JSON must be a list of records, or an object that holds one such list"
+def read_json(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
+    if TWO_OBJECTS_ON_TWO_LINES.match(text):
+        return read_json_lines(text, layout, budget)
+    flattener = Flattener(layout, budget)
+    document = _parsed(text, 1)
+    if isinstance(document, dict):
+        document = [document] if flattener.has_rows(document) else _unwrapped(document, layout)
+    if not isinstance(document, list):
+        raise Invalid.at("", "The JSON must be a list of records, or an object that holds one")
+    return flattener.records(
+        (f"Record {number}", record) for number, record in enumerate(document, start=1)
     )
 
 
-def _unescaped(sample: Any) -> Any:
+def read_json_lines(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
+    objects = (
+        (f"Line {number}", _parsed(line, number))
+        for number, line in enumerate(lines_of(text, budget), start=1)
+        if not line.isspace()
+    )
+    return Flattener(layout, budget).records(
+        (place, each) for place, each in objects if not _is_header(each)
+    )
+
+
+def _is_header(line: Any) -> bool:
+    """MRQA's files start with a line about the file."""
+    return isinstance(line, dict) and list(line) == ["header"]
+
+
+def _parsed(text: str, first_line: int) -> Any:
+    # One of these marks comes before each value, so they bound the memory that parsing takes.
+    require_at_most(
+        sum(map(text.count, ",[{")),
+        limits.MAX_VALUES,
+        "commas and opening brackets in one piece of JSON; write one record a line",
+    )
+    try:
+        return DECODER.decode(text.rstrip("\r\n"))
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise Invalid.at(
+            "", f"Line {line}, column {error.colno}, is not JSON: {error.msg}"
+        ) from None
+
+
+def _unwrapped(document: dict[str, Any], layout: Layout) -> list[Any]:
+    """The records of an object such as `{"version": 1, "data": [...]}`."""
+    lists = {key: value for key, value in document.items() if is_list_of_objects(value)}
+    if "samples" in lists:
+        return list(map(_unescaped, lists["samples"]))
+    if len(lists) > 1:
+        raise Invalid.at(
+            "",
+            f"The JSON has several lists of records: {listed(lists)}. "
+            f"Keep one, or {layout.advice.replace('YOUR', 'LIST.YOUR')}",
+        )
+    if lists:
+        return list(*lists.values())
+    return [] if [] in document.values() else [document]
+
+
+def _unescaped(sample: dict[str, Any]) -> dict[str, Any]:
     """The published relations escape some accents twice."""
-    if not isinstance(sample, dict):
-        return sample
-    escape = re.compile(r"\\u([0-9a-fA-F]{4})")
     return {
-        key: escape.sub(lambda match: chr(int(match[1], 16)), value)
+        key: ESCAPE.sub(lambda match: chr(int(match[1], 16)), value)
         if isinstance(value, str)
         else value
         for key, value in sample.items()
     }
-
-
-def _row(record: Any, layout: Layout, place: str) -> Row:
-    if not isinstance(record, dict):
-        raise Invalid.at("", f"{place} must be an object with {' and '.join(layout.required)}")
-    cells = {
-        c: value
-        for c, value in zip(layout.columns(list(record), place), record.values(), strict=True)
-        if c
-    }
-    match cells.get("answers"), record.get("targetValue"):
-        case {"text": texts}, _:  # SQuAD, as the datasets library exports it
-            cells["answers"] = texts
-        case list(answers), _:
-            cells["answers"] = [a.get("text") if isinstance(a, dict) else a for a in answers]
-        case None, str(target):  # WebQuestions' first release
-            found = re.findall(r'\(description (?:"((?:[^"\\]|\\.)*)"|([^\s()]+))\)', target)
-            cells["answers"] = [quoted.replace('\\"', '"') or bare for quoted, bare in found]
-    return layout.row(cells, place)

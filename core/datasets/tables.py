@@ -1,45 +1,97 @@
-"""CSV and TSV, as spreadsheets save them.
+"""CSV and TSV, as spreadsheets and scripts save them.
 
 Every cell is text, so NA, No and 007 stay as they are.
 """
 
 import csv
-import io
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from core.datasets.kinds import Layout
+from core.datasets.layout import Layout, Record, folded, listed
+from core.datasets.limits import Budget
+from core.datasets.text import LINE, lines_of
 from core.errors import Invalid
-from core.reporting import Row
 
 SEPARATORS = ",;\t|"
 LINES_BEFORE_HEADER = 100
+MAX_HEADER_CHARACTERS = 10_000
+DOUBLED_QUOTE = re.compile(r'[\t\r\n]"[^"]*+""')
+
+Line = tuple[str, Sequence[str]]
+"""A row's place in the file, and its cells."""
 
 
-def read_table(text: str, layout: Layout, usual_separator: str) -> Iterator[Row]:
-    lines = io.StringIO(text, newline="")
+def read_table(text: str, layout: Layout, budget: Budget, usual_separator: str) -> Iterator[Record]:
+    lines = lines_of(text, budget)
     header_line, separator, headers = _find_header(lines, layout, usual_separator)
-    columns = layout.columns(headers, f"Line {header_line}")
-    unnamed = [index for index, header in enumerate(headers) if not header.strip() and index > 0]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    budget.cells.spend(text.count(separator))
+    is_quoted = not (
+        usual_separator == separator == "\t" and _is_unquoted(text, header_line, len(headers))
+    )
+    body = _split(lines, header_line, separator, is_quoted=is_quoted)
+    return records_under(headers, body, budget, f"quote a value that has {separator!r} in it")
+
+
+def records_under(
+    headers: Sequence[str], lines: Iterable[Line], budget: Budget, advice: str
+) -> Iterator[Record]:
+    """`advice` says how to mend a line that has a cell under no header."""
+    names = tuple(header.replace("\ufeff", "").strip() for header in headers)
+    header_again = [folded(name) for name in names if name]
+    # A first column with no name is the row numbers that pandas and R write.
+    unnamed = {index for index, name in enumerate(names) if not name and index > 0}
+    for place, cells in lines:
+        filled = {index: cell for index, cell in enumerate(cells) if cell and not cell.isspace()}
+        if not filled or list(map(folded, filled.values())) == header_again:
+            continue
+        if max(filled) >= len(names) or not unnamed.isdisjoint(filled):
+            raise Invalid.at("", f"{place} has more cells than the header; {advice}")
+        left_off = max(len(names) - len(cells), 0)
+        budget.cells.spend(left_off)
+        yield Record(place, names, [*cells, *[""] * left_off])
+
+
+def no_header(layout: Layout, first_rows: Iterable[Sequence[str]]) -> Invalid:
+    # A title has one cell, so the header is likely the first row that has more.
+    filled = [names for cells in first_rows if (names := list(filter(str.strip, cells)))]
+    likeliest = max(filled, key=lambda names: len(names) > 1, default=[])
+    return Invalid.at(
+        "",
+        f"No line names the columns {layout.required}; the file has {listed(likeliest)}. "
+        f"Add a header, or {layout.advice}",
+    )
+
+
+def _find_header(
+    lines: Iterator[str], layout: Layout, usual_separator: str
+) -> tuple[int, str, list[str]]:
+    """The first line that names the required columns. The separator is the one that shows them."""
+    tried: list[list[str]] = []
+    for number, line in enumerate(islice(lines, LINES_BEFORE_HEADER), start=1):
+        for separator in dict.fromkeys(usual_separator + SEPARATORS):
+            start = [line[:MAX_HEADER_CHARACTERS]]
+            headers = next(csv.reader(start, delimiter=separator, skipinitialspace=True), [])
+            if layout.is_header(headers):
+                return number, separator, headers
+            tried.append(headers)
+    raise no_header(layout, tried)
+
+
+def _split(
+    lines: Iterator[str], header_line: int, separator: str, *, is_quoted: bool
+) -> Iterator[Line]:
+    reader = csv.reader(
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
     place = f"Line {header_line + 1}"
     try:
         for cells in reader:
-            is_header_again = [layout.column(cell) for cell in cells] == columns
-            if any(cell.strip() for cell in cells) and not is_header_again:
-                if any(
-                    cell.strip()
-                    for index, cell in enumerate(cells)
-                    if index >= len(headers) or index in unnamed
-                ):
-                    raise Invalid.at(
-                        "",
-                        f"{place} has more cells than the header; "
-                        f"quote a value that has {separator!r} in it",
-                    )
-                yield layout.row(
-                    {c: cell for c, cell in zip(columns, cells, strict=False) if c}, place
-                )
+            yield place, cells
             place = f"Line {header_line + reader.line_num + 1}"
     except csv.Error as error:
         raise Invalid.at(
@@ -47,22 +99,25 @@ def read_table(text: str, layout: Layout, usual_separator: str) -> Iterator[Row]
         ) from None
 
 
-def _find_header(
-    lines: Iterator[str], layout: Layout, usual_separator: str
-) -> tuple[int, str, list[str]]:
-    """The first line that names the required columns. The separator is the one that shows them."""
-    first = ""
-    for number, line in enumerate(islice(lines, LINES_BEFORE_HEADER), start=1):
-        first = first or line.strip()
-        for separator in usual_separator + SEPARATORS:
-            headers = next(
-                csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
-            )
-            if set(layout.required) <= set(map(layout.column, headers)):
-                return number, separator, headers
-    raise Invalid.at(
-        "",
-        f"No line names the columns {' and '.join(layout.required)}; "
-        f"the file starts with {first[:80]!r}. "
-        f"Add a header, or map yours, as in column={layout.required[0]}:YOUR_NAME",
-    )
+def _is_unquoted(text: str, header_line: int, width: int) -> bool:
+    """Whether a TSV's quotation marks are plain text.
+
+    Spreadsheets and pandas quote cells as in CSV, where scripts join them with tabs as they are.
+    The marks are text if no writer that quotes would have left them so.
+    """
+    lines = (line[0] for line in LINE.finditer(text))
+    header = next(islice(lines, header_line - 1, None))
+    if '"' not in text or '"' in header or DOUBLED_QUOTE.search(text):
+        return False
+    has_bare_mark = False
+    try:
+        for _, cells in _split(lines, header_line, "\t", is_quoted=True):
+            row = "\t".join(cells)
+            tabs = [line.count("\t") for line in LINE.findall(row) if line.strip("\r\n")]
+            if len(tabs) > 1:
+                # Either a cell has a line break, or two marks have swallowed whole rows.
+                return width == 1 or (min(tabs) > 0 and sum(tabs) >= width)
+            has_bare_mark |= '"' in row
+    except Invalid:
+        return True
+    return has_bare_mark

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from knowlab.cli.output import AsJson, connect, print_json, print_records, say
+from knowlab.client import Json
 
 app = typer.Typer()
 datasets = typer.Typer(help="List, read and delete datasets.", no_args_is_help=True)
@@ -15,23 +16,34 @@ DatasetId = Annotated[str, typer.Argument(help="A dataset's id.")]
 
 @app.command(rich_help_panel="Experiments")
 def upload(
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON or JSON Lines.")],
+    file: Annotated[
+        Path,
+        typer.Argument(help="CSV, TSV, JSON, JSON Lines, Parquet or .xlsx; it may be gzipped."),
+    ],
     kind: Annotated[Literal["facts", "passages", "qa"], typer.Option(help="What the rows are.")],
     format: Annotated[
-        str | None, typer.Option(help="csv, tsv, json or jsonl. Left out, the file's extension.")
+        str | None,
+        typer.Option(help="csv, tsv, json, jsonl, parquet or xlsx. Left out, the extension."),
     ] = None,
     encoding: Annotated[
         str | None, typer.Option(help="If it is not UTF-8, such as cp1252.")
     ] = None,
     column: Annotated[
-        list[str] | None, typer.Option(help="Our name and the file's, such as subject:Country.")
+        list[str] | None,
+        typer.Option(help="Our name and the file's, as subject:Country or answers:Answer.Value."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Upload a dataset, and print its id."""
     dataset = connect().upload(file, kind, format, encoding, column or [])
     say(f"Read {dataset['rows']} rows.")
+    say_unused_columns(dataset)
     print_json(dataset) if as_json else print(dataset["id"])
+
+
+def say_unused_columns(dataset: Json) -> None:
+    if unused := dataset["unused_columns"]:
+        say(f"Columns of {dataset['name']} that were not used: {', '.join(unused)}.")
 
 
 @datasets.command("list")

@@ -8,6 +8,7 @@ from typing import Any
 from core.errors import Invalid
 from core.specs.documents import parse_document
 from core.specs.overlays import merged, nested
+from knowlab.cli.datasets import say_unused_columns
 from knowlab.client import ApiError, Client, Json
 
 DATASET_FIELDS = {
@@ -44,9 +45,11 @@ def upload_named_files(client: Client, spec: Json, folder: Path) -> None:
                 and "." in path
             ):
                 try:
-                    holder[key] = client.upload(folder / Path(path).expanduser(), kind)["id"]
+                    dataset = client.upload(folder / Path(path).expanduser(), kind)
                 except ApiError as error:
                     raise Invalid(f"{path}: {error}") from None
+                say_unused_columns(dataset)
+                holder[key] = dataset["id"]
 
 
 def _apply(spec: Json, key: str, value: Any) -> None:

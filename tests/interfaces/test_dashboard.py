@@ -173,7 +173,7 @@ def test_a_dataset_is_uploaded_and_shown(page):
     click(page, "Datasets")
     for content, text in (
         (b"a,b\n1,2", "No line names the columns"),
-        (f"Subject;Object\nBond;007\n{MARKUP};NA".encode(), MARKUP),
+        (f"Subject;Object;Notes\nBond;007\n{MARKUP};NA".encode(), MARKUP),
     ):
         page.get_by_label("File").set_input_files(
             {"name": "facts.csv", "mimeType": "text/csv", "buffer": content}
@@ -181,3 +181,4 @@ def test_a_dataset_is_uploaded_and_shown(page):
         click(page, "Upload", "button")
         see(page, text)
     see(page, "2 rows of facts", "dataset")
+    see(page, "not used: Notes")
