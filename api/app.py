@@ -11,7 +11,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api import openapi
-from api.context import Context, authenticate
+from api.context import Context, authenticate, refuse_unknown_parameters
 from api.limits import InputLimits, RateLimit
 from api.problems import answer_errors_with_problems
 from api.routes import (
@@ -57,10 +57,13 @@ def create_app(settings: Settings, database: Database, wake_workers: Callable[[]
         RateLimit(settings.requests_per_second),
         wake_workers,
     )
+    strict = [Depends(refuse_unknown_parameters)]
     for resource in (experiments, runs, history, artifacts, reports, datasets, people, pool):
-        app.include_router(resource.router, prefix="/v1", dependencies=[Depends(authenticate)])
-    app.include_router(monitoring.router)
-    app.include_router(pages.router)
+        app.include_router(
+            resource.router, prefix="/v1", dependencies=[Depends(authenticate), *strict]
+        )
+    app.include_router(monitoring.router, dependencies=strict)
+    app.include_router(pages.router, dependencies=strict)
     app.mount("/dashboard", StaticFiles(packages=[("api", "dashboard")], html=True))
     app.add_middleware(InputLimits)
     app.add_middleware(Observed)

@@ -1,16 +1,20 @@
-"""What routes depend on: the stores, and who is calling."""
+"""What routes depend on: the stores, who is calling, and a query that they understand."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.dependencies.utils import get_flat_params
+from fastapi.params import Query
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from api.limits import RateLimit
-from core.errors import Forbidden, Unauthorized
+from core.errors import Fault, Forbidden, Invalid, Unauthorized
 from core.reporting import Files
 from core.settings import Settings
+from core.specs.messages import pointer_to
 from core.store import users
 from core.store.database import Database
 from core.store.files import StoredFiles
@@ -68,3 +72,21 @@ async def require_admin(caller: Caller) -> None:
 def require_owner(caller: User, owner: str) -> None:
     if caller.name != owner and not caller.is_admin:
         raise Forbidden(f"This belongs to {owner}; only they or an admin may change it")
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """A misspelt filter would list everything, and a made-up `dry_run` would queue the runs."""
+    if not request.query_params:
+        return
+    fields = get_flat_params(request.scope["route"].dependant)
+    known = [field.alias for field in fields if isinstance(field.field_info, Query)]
+    if unknown := [name for name in request.query_params if name not in known]:
+        raise Invalid.of(_unknown_parameter(name[:100], known) for name in unknown[:20])
+
+
+def _unknown_parameter(name: str, known: list[str]) -> Fault:
+    if close := get_close_matches(name.lower(), known, n=1):
+        advice = f"did you mean {close[0]!r}?"
+    else:
+        advice = f"this call takes {', '.join(known) or 'none'}"
+    return Fault(pointer_to([name]), f"Unknown query parameter {name!r}; {advice}")

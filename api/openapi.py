@@ -52,7 +52,7 @@ def document(app: FastAPI) -> dict[str, Any]:
                 )
     for path in openapi["paths"].values():
         for method, operation in path.items():
-            errors = ERRORS[method] if "security" in operation else (503,)
+            errors = ERRORS[method] if "security" in operation else (422, 503)
             for status in (*errors, *([416] if "206" in operation["responses"] else [])):
                 operation["responses"][str(status)] = {
                     "description": HTTPStatus(status).phrase,

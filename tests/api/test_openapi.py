@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,22 @@ def test_every_field_and_parameter_is_described_and_no_preset_is_overridden(docu
     }
     assert [name for name, each in (fields | parameters).items() if "description" not in each] == []
     assert [name for name, each in fields.items() if "default" in each] == []
+
+
+def test_every_call_refuses_a_query_parameter_that_it_does_not_have(embedded, document):
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            known = [p["name"] for p in operation.get("parameters", []) if p["in"] == "query"]
+            query = dict.fromkeys([*known, "dry_run"], "1")
+            answer = embedded.http.request(method, re.sub(r"{\w+}", "x", path), params=query)
+            assert answer.status_code == 422 and "422" in operation["responses"], path
+            assert [error["pointer"] for error in answer.json()["errors"]] == ["/dry_run"], path
+
+
+def test_a_misspelt_query_parameter_queues_nothing_and_gets_the_nearest_name(embedded):
+    embedded.http.post("/v1/experiments?dry_run=true", json=experiment())
+    assert embedded.client.get("/runs")["items"] == []
+    assert "'ownr'; did you mean 'owner'?" in embedded.http.get("/v1/runs?ownr=a").json()["detail"]
 
 
 def test_the_json_schema_takes_the_examples_and_refuses_a_typo(embedded):
