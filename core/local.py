@@ -1,12 +1,28 @@
 """Jobs without the service: files, metrics and a writer's replies in one folder."""
 
 import json
+import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from core.reporting import stage_json
+
+# The folder may hold its owner's files too, so what is ours alone is under a name that says so.
+OWN_FOLDER = ".knowlab-run"
+_must_stop: ContextVar[Callable[[], bool]] = ContextVar("must_stop", default=lambda: False)
+
+
+@contextmanager
+def stopping_when(condition: Callable[[], bool]) -> Iterator[None]:
+    """In this block, a job saves its work and raises `Stopped` once the condition holds."""
+    token = _must_stop.set(condition)
+    try:
+        yield
+    finally:
+        _must_stop.reset(token)
 
 
 class Folder:
@@ -29,7 +45,8 @@ class LocalReporter:
 
     def __init__(self, folder: Path | str) -> None:
         self.saved = Folder(folder)
-        self.folder = self.saved.root / ".staging"
+        self.folder = self.saved.root / OWN_FOLDER / "staging"
+        self._committed_file = self.folder.with_name("committed.txt")
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
         self._metrics_file = self.saved.root / "metrics.json"
@@ -51,18 +68,31 @@ class LocalReporter:
 
     def commit(self, *paths: str, drop: Sequence[str] = ()) -> None:
         series = {name: list(points.items()) for name, points in self.series.items()}
+        with self._committed_file.open("a", encoding="utf-8") as committed:
+            committed.writelines(f"{path}\n" for path in paths)
         for path in (stage_json(self, self._metrics_file.name, series), *paths):
             target = self.saved.root / path
             target.parent.mkdir(parents=True, exist_ok=True)
             (self.folder / path).replace(target)
-        for dropped in (self.saved.root / path for path in drop):
-            shutil.rmtree(dropped) if dropped.is_dir() else dropped.unlink(missing_ok=True)
+        for path in drop:
+            self._drop(self.saved.root / path)
 
     def adopt(self, path: str) -> None:
         pass
 
     def should_stop(self) -> bool:
-        return False
+        return _must_stop.get()()
+
+    def _drop(self, dropped: Path) -> None:
+        """Of a folder, only the files that a job has committed go."""
+        if not dropped.is_dir():
+            dropped.unlink(missing_ok=True)
+            return
+        for path in self._committed_file.read_text("utf-8").splitlines():
+            if (file := self.saved.root / path).is_relative_to(dropped):
+                file.unlink(missing_ok=True)
+                with suppress(OSError):  # It ends at the first folder that is not empty.
+                    os.removedirs(file.parent)
 
 
 class LocalReplies:

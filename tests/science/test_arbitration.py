@@ -241,7 +241,9 @@ def test_the_next_revision_is_fetched_ahead_only_within_the_disk_bound(
     size = sum(file.stat().st_size for file in hub.revisions["step0"].iterdir())
     monkeypatch.setenv("KNOWLAB_REVISION_DISK_GB", str((room + 0.1) * size / 1e9))
     on_disk = []
-    hub.on_weights = lambda: on_disk.append(len(list(tmp_path.glob(".staging/revisions/*"))))
+    hub.on_weights = lambda: on_disk.append(
+        len(list(tmp_path.glob(".knowlab-run/staging/revisions/*")))
+    )
     # Scoring waits for the download that runs beside it, if there is one.
     rows = FactExam.rows
     monkeypatch.setattr(

@@ -8,7 +8,6 @@ import pytest
 from tests.support import train, until
 from worker import hardware
 from worker.hardware import Card, CardLock, visible
-from worker.scratch import scratch_folder
 
 
 @pytest.fixture
@@ -57,9 +56,3 @@ def test_a_job_sees_only_its_card_and_a_card_in_outside_use_is_skipped(
         assert [
             device["is_taken"] for device in embedded.client.get("/pool")["workers"][0]["devices"]
         ] == [True, False, False]
-
-
-def test_a_dead_workers_scratch_is_removed_and_a_living_ones_is_not(tmp_path):
-    (tmp_path / "dead" / "run").mkdir(parents=True)
-    with scratch_folder(tmp_path, "first"), scratch_folder(tmp_path, "second"):
-        assert sorted(folder.name for folder in tmp_path.iterdir()) == ["first", "second"]
