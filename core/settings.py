@@ -69,5 +69,14 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _embedded_by_default(self) -> Self:
-        self.database_url = self.database_url or f"sqlite:///{self.home / 'knowlab.db'}"
+        self.database_url = self.database_url or self.embedded_database_url
         return self
+
+    @property
+    def embedded_database_url(self) -> str:
+        return f"sqlite:///{self.home / 'knowlab.db'}"
+
+    def without_lab(self) -> Self:
+        """This host's own settings, with none of a lab's servers or its token."""
+        unset = dict.fromkeys(("redis_url", "s3_bucket", "admin_token", "webhook_url"))
+        return self.model_copy(update=unset | {"database_url": self.embedded_database_url})

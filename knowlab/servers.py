@@ -31,7 +31,11 @@ def prepare(settings: Settings) -> Database:
 
 
 class Api:
-    def __init__(self, settings: Settings, host: str = "127.0.0.1", port: int = 0) -> None:
+    """A guest shares the database with whatever service owns it, and sets no admin's token."""
+
+    def __init__(
+        self, settings: Settings, host: str = "127.0.0.1", port: int = 0, *, is_guest: bool = False
+    ) -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             self._socket = socket.create_server((host, port), family=family, backlog=2048)
@@ -43,8 +47,8 @@ class Api:
             host, f"[{host}]" if ":" in host else host
         )
         self.url = f"http://{local}:{self._socket.getsockname()[1]}"
-        self._settings, self._database = settings, prepare(settings)
-        self.admin_token = users.ensure_admin(self._database, settings)
+        self._settings, self.database = settings, prepare(settings)
+        self.admin_token = None if is_guest else users.ensure_admin(self.database, settings)
         self.wakers: list[Callable[[], None]] = []
         if settings.redis_url:
             from core.store import wakeups  # Only a lab pays for importing Celery.
@@ -53,7 +57,7 @@ class Api:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        app = create_app(self._settings, self._database, self._wake)
+        app = create_app(self._settings, self.database, self._wake)
         config = uvicorn.Config(
             app,
             log_config=None,
@@ -64,7 +68,7 @@ class Api:
         server, stop = uvicorn.Server(config), threading.Event()
         thread = threading.Thread(target=server.run, args=[[self._socket]], name="API", daemon=True)
         thread.start()
-        housekeeping.start(self._database, objects_of(self._settings), self._settings, stop)
+        housekeeping.start(self.database, objects_of(self._settings), self._settings, stop)
         try:
             yield
         finally:
@@ -101,7 +105,7 @@ def running_worker(worker: Worker) -> Iterator[None]:
 
 
 def serve(
-    settings: Settings, host: str, port: int, with_worker: bool, announce: Callable[[str], None]
+    settings: Settings, host: str, port: int, with_worker: bool, announce: Callable[[Api], None]
 ) -> None:
     stop = threading.Event()
     on_stop_signal(stop.set)
@@ -112,7 +116,7 @@ def serve(
             worker = Worker(settings)
             api.wakers.append(worker.wake)
             stack.enter_context(running_worker(worker))
-        announce(api.url)
+        announce(api)
         stop.wait()
 
 

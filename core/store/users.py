@@ -2,9 +2,11 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from sqlalchemy import case, func, select
+from sqlalchemy import case, delete, func, select
 from sqlalchemy.orm import Session
 
 from core.errors import Invalid, NotFound
@@ -43,24 +45,41 @@ def issue_token(session: Session, owner: str, name: str) -> tuple[Token, str]:
     return token, secret
 
 
-def ensure_admin(database: Database, settings: Settings) -> str:
-    """The first admin's token: the operator's, or else one that is made once and kept in a file."""
+def ensure_admin(database: Database, settings: Settings) -> str | None:
+    """The first admin's token: the operator's, or else one that is made once and kept in a file.
+
+    None if the database is a lab's, whose token this host doesn't know and must not replace.
+    """
     with database.changing_queue() as session:
-        secret = (
-            settings.admin_token.get_secret_value()
-            if settings.admin_token
-            else _saved_token(settings)
-        )
+        _add_admin(session)
+        token, file = session.get(Token, ADMIN_TOKEN_ID), settings.home / ADMIN_TOKEN_FILE
+        saved = file.read_text().strip() if file.exists() else ""
+        if settings.admin_token:
+            secret = settings.admin_token.get_secret_value()
+        elif token and settings.database_url != settings.embedded_database_url:
+            return saved if token.sha256 == _hashed(saved) else None
+        elif not (secret := saved):
+            write_private(file, secret := _new_secret())
         if not secret.isascii():
             raise Invalid("KNOWLAB_ADMIN_TOKEN goes in a header, so it must be ASCII")
-        if session.get(User, ADMIN) is None:
-            session.add(User(name=ADMIN, is_admin=True))
-        token = session.get(Token, ADMIN_TOKEN_ID)
         # A new value replaces the old one. A revoked one stays revoked.
         if token is None or token.sha256 != _hashed(secret):
             fields = {"sha256": _hashed(secret), "created_at": now(session), "revoked_at": None}
             session.merge(Token(id=ADMIN_TOKEN_ID, owner=ADMIN, name="initial", **fields))
     return secret
+
+
+@contextmanager
+def temporary_admin_token(database: Database, name: str) -> Iterator[str]:
+    """A further token of the admin's, which lasts for the `with` block."""
+    with database.changing_queue() as session:
+        _add_admin(session)
+        token, secret = issue_token(session, ADMIN, name)
+    try:
+        yield secret
+    finally:
+        with database.writing() as session:
+            session.execute(delete(Token).where(Token.id == token.id))
 
 
 def usage(session: Session, since: float = 0) -> dict[str, Usage]:
@@ -74,11 +93,10 @@ def usage(session: Session, since: float = 0) -> dict[str, Usage]:
     return {owner: Usage(*both) for owner, *both in session.execute(query)}
 
 
-def _saved_token(settings: Settings) -> str:
-    file = settings.home / ADMIN_TOKEN_FILE
-    if not file.exists():
-        write_private(file, _new_secret())
-    return file.read_text().strip()
+def _add_admin(session: Session) -> None:
+    if session.get(User, ADMIN) is None:
+        session.add(User(name=ADMIN, is_admin=True))
+        session.flush()
 
 
 def _new_secret() -> str:

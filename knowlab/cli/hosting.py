@@ -47,7 +47,7 @@ def run(
 ) -> None:
     """Run an experiment here, with no server to start.
 
-    After Ctrl-C, the same command resumes it.
+    It never touches a lab, whatever the shell has set. After Ctrl-C, the same command resumes it.
     """
     from knowlab.cli.local import run_here
     from knowlab.cli.spec_files import read_spec
@@ -86,10 +86,11 @@ def serve(
         if not worker:
             say("Without the worker extra, runs will wait for a `knowlab worker`.")
 
-    def announce(url: str) -> None:
-        write_private(settings.home / SERVED_URL_FILE, url)
+    def announce(api: servers.Api) -> None:
+        write_private(settings.home / SERVED_URL_FILE, api.url)
         token = "KNOWLAB_ADMIN_TOKEN" if settings.admin_token else settings.home / ADMIN_TOKEN_FILE
-        print(f"knowlab is at {url}, and the admin's token is in {token}", flush=True)
+        where = f"in {token}" if api.admin_token else "the one that its database already has"
+        print(f"knowlab is at {api.url}, and the admin's token is {where}", flush=True)
 
     servers.serve(settings, host, port, bool(worker), announce)
 

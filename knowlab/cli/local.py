@@ -7,6 +7,7 @@ from pathlib import Path
 
 from core.hashing import json_hash
 from core.settings import Settings
+from core.store.users import temporary_admin_token
 from knowlab.cli import saving
 from knowlab.cli.output import say
 from knowlab.cli.spec_files import upload_named_files
@@ -25,9 +26,10 @@ def run_here(
     require_job_libraries()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    api = Api(settings)
-    with api.running():
-        client = Client(api.url, api.admin_token)
+    settings = settings.without_lab()
+    api = Api(settings, is_guest=True)
+    with temporary_admin_token(api.database, "knowlab run") as token, api.running():
+        client = Client(api.url, token)
         upload_named_files(client, spec, spec_folder)
         experiment_id = _submit_or_resume(client, spec, out / UNFINISHED_FILE)
         path = f"/experiments/{experiment_id}"

@@ -1,14 +1,19 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
+from core.settings import Settings
 from knowlab.credentials import find_credentials, save_login
+from knowlab.servers import Api
 from tests.support import experiment, free_port, train, until
-from tests.support.service import KNOWLAB
+from tests.support.service import KNOWLAB, Service
+from tests.support.stand_ins import StandIn
 
 
 @pytest.fixture
@@ -124,6 +129,51 @@ def test_help_imports_nothing_heavy():
         "'numpy'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_run_touches_neither_the_lab_nor_the_service_that_shares_its_home(tmp_path):
+    def lab_rows():
+        with closing(sqlite3.connect(tmp_path / "lab/knowlab.db")) as connection:
+            return list(connection.iterdump())
+
+    lab = Api(Settings(home=tmp_path / "lab", admin_token="the-labs"))
+    before = lab_rows()
+    (tmp_path / "spec.json").write_text(json.dumps(experiment()))
+    with Service.running(home=tmp_path / "home", admin_token="its-own") as own, StandIn() as server:
+        own.environment |= {
+            "KNOWLAB_HOME": str(tmp_path / "home"),
+            "KNOWLAB_DATABASE_URL": str(lab.database.engine.url),
+            "KNOWLAB_ADMIN_TOKEN": "another",
+            "KNOWLAB_REDIS_URL": server.url.replace("http", "redis"),
+            "KNOWLAB_WEBHOOK_URL": server.url,
+            "KNOWLAB_S3_BUCKET": "lab",
+            "AWS_ENDPOINT_URL": server.url,
+            "AWS_ACCESS_KEY_ID": "key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+            "http_proxy": server.url,
+        }
+        done = own.command("run", "spec.json", cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        assert [run["state"] for run in own.client.each("/runs")] == ["succeeded"]
+        assert [token["name"] for token in own.client.each("/tokens")] == ["initial"]
+    assert lab_rows() == before and not server.requests
+
+
+def test_only_a_token_that_the_operator_sets_replaces_a_labs(embedded, tmp_path):
+    lab = {"home": tmp_path / "other", "database_url": embedded.settings.database_url}
+    assert Api(Settings(**lab)).admin_token is None
+    assert embedded.http.get("/v1/runs").status_code == 200
+    assert not (tmp_path / "other/admin-token").exists()
+
+    assert Api(Settings(**lab, admin_token="new")).admin_token == "new"
+    statuses = [embedded.http_as(t).get("/v1/runs").status_code for t in (embedded.token, "new")]
+    assert statuses == [401, 200]
+
+
+def test_a_token_that_was_made_for_a_lab_is_found_again(tmp_path):
+    settings = Settings(home=tmp_path, database_url=f"sqlite:///{tmp_path}/lab.db")
+    first, second = Api(settings).admin_token, Api(settings).admin_token
+    assert first == second == (tmp_path / "admin-token").read_text()
 
 
 def test_ctrl_c_loses_nothing_and_the_same_command_resumes(tmp_path):
