@@ -105,9 +105,27 @@ def _unevaluated_entities(spec: PostTrainSpec, world: World, origin: Card) -> Id
     return stream(spec.seed, "post-trained entities").permutation(free)[: spec.corpus.entities]
 
 
+class OneDeviceConfig(SFTConfig):  # type: ignore[misc]
+    """Trains where the rest of a job computes.
+
+    Left alone, `Trainer` switches to the first card and spreads over all, which TRL refuses.
+    """
+
+    @property
+    def n_gpu(self) -> int:
+        return int(not self.use_cpu)
+
+    @property
+    def device(self) -> torch.device:
+        # Asking sets accelerate up, and switches cards. The block switches back; -1 is no card.
+        with torch.cuda.device(-1 if self.use_cpu else torch.cuda.current_device()):
+            _ = super().device
+        return best_device()
+
+
 def _trainer_settings(spec: PostTrainSpec, folder: Path) -> SFTConfig:
     training, device = spec.training, best_device()
-    return SFTConfig(
+    return OneDeviceConfig(
         output_dir=str(folder),
         max_steps=training.steps,
         learning_rate=training.learning_rate,

@@ -327,6 +327,18 @@ def test_post_training_starts_at_its_parents_numbers_and_spares_the_evaluated_en
     assert again.series["pref_ick"][0] == tuned.summary["pref_ick"]
 
 
+def test_post_training_uses_one_of_two_cards(byte_level, tmp_path, monkeypatch):
+    spec = {
+        "kind": "post_train",
+        "model": {"run": byte_level.folder},
+        "corpus": {"entities": 10},
+        "training": {"steps": 2},
+    }
+    alone = science.run(spec, tmp_path / "one")
+    monkeypatch.setattr("transformers.TrainingArguments.n_gpu", 2)
+    assert science.run(spec, tmp_path / "two").series == alone.series
+
+
 def test_the_post_training_loss_covers_the_answers_alone():
     batch = answer_only_batch([[5, 6, 7], [5]], [[6, 7], [9]])
     assert batch["labels"].tolist() == [[IGNORED] * 3 + [6, 7], [IGNORED, 9] + [IGNORED] * 3]
