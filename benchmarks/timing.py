@@ -4,19 +4,21 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 from statistics import median
 
-from tests.support import QUIET, ROOT
-from worker.supervisor import KEEP_FREED_MEMORY
+from worker.environment import JOB_DEFAULTS, KEEP_FREED_MEMORY
 
-OUT = ROOT / "benchmarks" / "out"
+OUT = Path(__file__).parent / "out"
 
 
 def start_as_a_job():
     """Start again with the allocator settings of a job's process. The baselines get them too."""
+    from tests.support import QUIET  # It needs pytest, which the rest here does not.
+
     if os.environ.get("GLIBC_TUNABLES") != KEEP_FREED_MEMORY:
         os.execve(sys.executable, sys.orig_argv, os.environ | {"GLIBC_TUNABLES": KEEP_FREED_MEMORY})
-    os.environ |= QUIET | {"TRANSFORMERS_VERBOSITY": "error", "TQDM_DISABLE": "1"}
+    os.environ |= QUIET | JOB_DEFAULTS
 
 
 def clock():

@@ -1,7 +1,11 @@
 """This host's GPUs and CPU, and whether someone else is using a GPU."""
 
 import fcntl
+import logging
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +15,8 @@ import pynvml
 from core.settings import Settings
 from core.store.policy import Device
 
+log = logging.getLogger(__name__)
+CHECK_SECONDS = 300
 GIGABYTE = 2**30
 # More than a desktop or an idle driver holds, and less than any CUDA process with a model.
 IN_USE_BYTES = 0.4 * GIGABYTE
@@ -20,30 +26,36 @@ LOCK_FOLDER = Path("/tmp")
 
 class Card(NamedTuple):
     uuid: str
-    name: str
-    total_bytes: int
-    used_bytes: int
+    name: str = ""
+    total_bytes: int = 0
+    used_bytes: int = 0
+    fault: str = ""
+    """Why NVML can't describe it. Such a card still has its place among the indices."""
 
 
 def read_cards() -> list[Card]:
-    """In the order of `nvidia-smi`."""
+    """In the order of `nvidia-smi`. Raises `NVMLError` if the driver as a whole is at fault."""
     try:
         pynvml.nvmlInit()
     except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
         return []
-    cards = []
-    for handle in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())):
+    return [_read_card(index) for index in range(pynvml.nvmlDeviceGetCount())]
+
+
+def _read_card(index: int) -> Card:
+    uuid = f"GPU {index}"
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        uuid = pynvml.nvmlDeviceGetUUID(handle)
         # The first version of this call counts the driver's own reserve as used.
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
-        cards.append(
-            Card(
-                pynvml.nvmlDeviceGetUUID(handle),
-                pynvml.nvmlDeviceGetName(handle),
-                memory.total,
-                memory.used,
-            )
-        )
-    return cards
+        return Card(uuid, pynvml.nvmlDeviceGetName(handle), memory.total, memory.used)
+    except pynvml.NVMLError as error:
+        return _unanswered(uuid, error)
+
+
+def _unanswered(uuid: str, error: Exception) -> Card:
+    return Card(uuid, fault=f"NVML answers: {error}")
 
 
 def visible(cards: list[Card], setting: str | None) -> list[Card]:
@@ -63,12 +75,40 @@ def visible(cards: list[Card], setting: str | None) -> list[Card]:
     return list(dict.fromkeys(chosen))
 
 
+def usable_cards() -> list[Card]:
+    """The visible cards that a job could compute on. The log says why any other is left out."""
+    try:
+        cards = visible(read_cards(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    except pynvml.NVMLError as error:
+        log.warning("No GPU is offered: NVML answers: %s", error)
+        return []
+    with ThreadPoolExecutor() as threads:
+        faults = list(threads.map(lambda card: card.fault or torch_fault(card.uuid), cards))
+    for card, fault in zip(cards, faults, strict=True):
+        if fault:
+            log.warning("%s is not offered: %s", card.uuid, fault)
+    return [card for card, fault in zip(cards, faults, strict=True) if not fault]
+
+
+def torch_fault(uuid: str) -> str:
+    """Why torch can't use a card, or nothing, from a process that sees it as a job would."""
+    try:
+        return subprocess.check_output(
+            [sys.executable, "-P", "-m", "worker.cuda_check"],
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": uuid},
+            text=True,
+            timeout=CHECK_SECONDS,
+        ).strip()
+    except subprocess.SubprocessError as error:
+        return str(error)
+
+
 def find_devices(worker: str, settings: Settings) -> list[Device]:
     devices = [
         Device(
             worker, card.uuid, card.name, True, card.total_bytes / GIGABYTE, settings.jobs_per_gpu
         )
-        for card in visible(read_cards(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+        for card in usable_cards()
     ]
     if threads := _cores() if settings.cpu_threads is None else settings.cpu_threads:
         devices.append(
@@ -86,17 +126,26 @@ class CardLock:
     """Keeps two workers of one host off one card. The system frees it when its holder dies."""
 
     def __init__(self, uuid: str) -> None:
-        self._uuid = uuid
+        self._uuid, self._last_fault = uuid, ""
         self._file = os.open(LOCK_FOLDER / f"knowlab-{uuid}.lock", os.O_RDONLY | os.O_CREAT, 0o644)
 
     def acquire(self) -> bool:
-        """False if another worker has the card, or a process outside the queue is using it."""
-        if any(card.uuid == self._uuid and card.used_bytes > IN_USE_BYTES for card in read_cards()):
-            return False
-        return try_lock(self._file)
+        """False if another worker or an outside process has the card, or it no longer answers."""
+        card = self._card()
+        if card.fault and card.fault != self._last_fault:
+            log.warning("%s is skipped: %s", self._uuid, card.fault)
+        self._last_fault = card.fault
+        return not card.fault and card.used_bytes <= IN_USE_BYTES and try_lock(self._file)
 
     def release(self) -> None:
         fcntl.flock(self._file, fcntl.LOCK_UN)
+
+    def _card(self) -> Card:
+        try:
+            cards = {card.uuid: card for card in read_cards()}
+        except pynvml.NVMLError as error:
+            return _unanswered(self._uuid, error)
+        return cards.get(self._uuid, Card(self._uuid, fault="NVML no longer finds it"))
 
 
 def try_lock(descriptor: int) -> bool:

@@ -21,8 +21,9 @@ from core.errors import KnowlabError, Unavailable, first_line
 from core.reporting import Stopped
 from core.settings import Settings
 from core.store.queue import Ending, Lease, LeaseLost
-from worker import attempt
+from worker import attempt, cuda_check
 from worker.reporter import StoreReporter
+from worker.supervisor import UNUSABLE_GPU
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,9 @@ def main() -> NoReturn:
             settings, Lease(*orders["lease"]), scratch, lambda error: end(ending_of(error))
         )
         signal.signal(signal.SIGTERM, lambda *_: setattr(reporter, "stop_requested", True))
+        # Or the science would fall back on the CPU, and be charged for the card.
+        if orders["has_gpu"] and (fault := cuda_check.fault()):
+            end(Ending("lost", UNUSABLE_GPU, f"The job was given a GPU, but {fault}"))
         try:
             attempt.run(reporter, settings)
         finally:

@@ -6,6 +6,7 @@ import socket
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
@@ -36,6 +37,7 @@ class Worker:
         self._locks = {device.id: CardLock(device.id) for device in self._devices if device.is_gpu}
         # A thread's device and slots, for as long as its process may be alive.
         self._jobs: dict[threading.Thread, tuple[str, int]] = {}
+        self._withdrawn: set[str] = set()
         self._bell, self._draining = threading.Event(), threading.Event()
 
     def wake(self) -> None:
@@ -71,7 +73,11 @@ class Worker:
             pool.unregister(session, self.name)
 
     def _take_work(self, scratch: Path) -> None:
-        devices = [replace(device, is_taken=not self._hold(device)) for device in self._devices]
+        devices = [
+            replace(device, is_taken=not self._hold(device))
+            for device in self._devices
+            if device.id not in self._withdrawn
+        ]
         try:
             with self._database.writing() as session:
                 row = pool.register(session, self.name, devices, self._settings.lease_seconds)
@@ -99,10 +105,16 @@ class Worker:
 
     def _can_take(self, device: Device) -> bool:
         has_room = not device.is_taken and self._slots_in_use(device.id) < device.slots
-        return has_room and not self._draining.is_set() and queue.has_ready_runs(self._database)
+        is_offered = device.id not in self._withdrawn and not self._draining.is_set()
+        return has_room and is_offered and queue.has_ready_runs(self._database)
 
     def _slots_in_use(self, device_id: str) -> int:
         return sum(slots for used, slots in list(self._jobs.values()) if used == device_id)
+
+    def _withdraw(self, device_id: str, reason: str) -> None:
+        """Or it would take each run in the queue, and lose it."""
+        log.warning("%s is no longer offered: %s", device_id, reason)
+        self._withdrawn.add(device_id)
 
     def _start(self, claim: queue.Claim, device: Device, scratch: Path) -> None:
         run_id, attempt = claim.lease
@@ -110,8 +122,9 @@ class Worker:
             "Run %s, attempt %d: started on %s", run_id, attempt, device.name, extra={"run": run_id}
         )
         folder = scratch / f"{run_id}-{attempt}"
+        withdraw = partial(self._withdraw, device.id)
         supervisor = Supervisor(
-            self._database, self._settings, claim, device, folder, self._draining
+            self._database, self._settings, claim, device, folder, self._draining, withdraw
         )
 
         def supervise() -> None:

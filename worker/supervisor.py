@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,23 +22,13 @@ from core.store.outages import is_outage, patiently
 from core.store.policy import Device
 from core.store.queue import Claim, Ending, LeaseLost
 from core.store.tables import StopReason
+from worker.environment import JOB_DEFAULTS
 
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 0.5
 MAX_LOG_LINES = 100_000
 MAX_LINE_CHARACTERS = 4000
-# By default glibc returns each large tensor's pages to the system, and faults them in again at
-# the next step. That is 40% of a small model's time on a CPU.
-KEEP_FREED_MEMORY = ":".join(
-    f"glibc.malloc.{setting}"
-    for setting in (
-        "mmap_max=0",
-        "trim_threshold=4000000000",
-        "tcache_count=0",
-        "mxfast=0",
-        "hugetlb=1",
-    )
-)
+UNUSABLE_GPU = "unusable_gpu"
 
 
 class Supervisor:
@@ -49,12 +40,14 @@ class Supervisor:
         device: Device,
         scratch: Path,
         draining: threading.Event,
+        withdraw_device: Callable[[str], None],
     ) -> None:
         self._database = database
         self._settings = settings
         self._claim = claim
         self._device = device
         self._scratch, self._draining = scratch, draining
+        self._withdraw_device = withdraw_device
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._unstored_lines: list[str] = []
         self._stop_reason: StopReason | None = None
@@ -66,6 +59,8 @@ class Supervisor:
         lease, seconds = self._claim.lease, self._settings.outage_seconds
         try:
             ending = self._run_process()
+            if ending.code == UNUSABLE_GPU:
+                self._withdraw_device(ending.message)
             patiently(self._heartbeat, seconds)
             if ending.outcome == "lost" and self._stop_reason:
                 ending = Ending(self._stop_reason)
@@ -80,6 +75,7 @@ class Supervisor:
     def _run_process(self) -> Ending:
         orders = {
             "lease": self._claim.lease,
+            "has_gpu": self._device.is_gpu,
             "scratch": str(self._scratch),
             "settings": self._settings.model_dump(
                 mode="json", context="with secrets", exclude={"admin_token"}
@@ -180,15 +176,6 @@ class Supervisor:
             artifacts.schedule_sweep_of_attempt(session, *self._claim.lease, was_cut_off=True)
 
     def _environment(self) -> dict[str, str]:
-        defaults = {
-            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-            "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
-            "TQDM_DISABLE": "1",
-            "TRANSFORMERS_VERBOSITY": "error",
-            "PYTHONUNBUFFERED": "1",
-            "GLIBC_TUNABLES": KEEP_FREED_MEMORY,
-        }
         threads = str(4 if self._device.is_gpu else self._claim.slots)
         device = {
             "CUDA_VISIBLE_DEVICES": self._device.id if self._device.is_gpu else "",
@@ -200,7 +187,7 @@ class Supervisor:
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith("KNOWLAB_")
         }
-        return defaults | inherited | device
+        return JOB_DEFAULTS | inherited | device
 
 
 def _ending_by(exit_status: int) -> Ending:

@@ -1,21 +1,46 @@
-"""GPUs are played by a list of cards here: the driver's own answers have not been tested."""
+"""GPUs are played by a stand-in for NVML here: the driver's own answers have not been tested."""
 
 import secrets
+from types import SimpleNamespace
 
 import psutil
+import pynvml
 import pytest
+import torch
 
 from tests.support import train, until
-from worker import hardware
-from worker.hardware import Card, CardLock, visible
+from worker import cuda_check, hardware
+from worker.hardware import Card, CardLock, torch_fault, usable_cards, visible
 
 
 @pytest.fixture
 def cards(monkeypatch, tmp_path):
+    """Three cards that torch can use. One with a `fault` answers that call with an error."""
     cards = [Card(f"GPU-{letter}{secrets.token_hex(4)}", "Card", 80 * 2**30, 0) for letter in "abc"]
-    monkeypatch.setattr(hardware, "read_cards", lambda: cards)
+    answers = {
+        "HandleByIndex": cards.index,
+        "UUID": lambda card: card.uuid,
+        "Name": lambda card: card.name,
+        "MemoryInfo": lambda card: SimpleNamespace(total=card.total_bytes, used=card.used_bytes),
+    }
+    for name in answers:
+
+        def call(index, name=name, **_):
+            if cards[index].fault == name:
+                refuse()
+            return answers[name](cards[index])
+
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", call)
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(cards))
+    monkeypatch.setattr(hardware, "torch_fault", lambda _: "")
     monkeypatch.setattr(hardware, "LOCK_FOLDER", tmp_path)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return cards
+
+
+def refuse():
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +69,10 @@ def test_a_job_sees_only_its_card_and_a_card_in_outside_use_is_skipped(
     )
 
     def jobs():
-        return [child for child in psutil.Process().children() if "worker.job" in child.cmdline()]
+        found = [child for child in psutil.Process().children() if "worker.job" in child.cmdline()]
+        for job in found:
+            job.suspend()  # Before it finds that its card is not real.
+        return found
 
     with embedded.worker(stop_grace_seconds=0.1):
         until(lambda: len(jobs()) == 2)
@@ -56,3 +84,73 @@ def test_a_job_sees_only_its_card_and_a_card_in_outside_use_is_skipped(
         assert [
             device["is_taken"] for device in embedded.client.get("/pool")["workers"][0]["devices"]
         ] == [True, False, False]
+
+
+@pytest.mark.parametrize("call", ["HandleByIndex", "UUID", "MemoryInfo", "Name"])
+def test_a_card_that_answers_with_an_error_is_skipped_and_keeps_its_index(
+    cards, call, monkeypatch, caplog
+):
+    cards[0] = cards[0]._replace(fault=call)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert usable_cards() == [cards[1]] and CardLock(cards[1].uuid).acquire() and not caplog.text
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,2")
+    assert usable_cards() == [cards[2]] and "Insufficient Permissions" in caplog.text
+
+
+def test_a_card_that_stops_answering_is_skipped_until_it_answers_again(cards, caplog):
+    card, lock = cards[0], CardLock(cards[0].uuid)
+    for call in ("MemoryInfo", "MemoryInfo", "HandleByIndex"):
+        cards[0] = card._replace(fault=call)
+        assert not lock.acquire()
+    assert len(caplog.messages) == 2 and all(card.uuid in line for line in caplog.messages)
+    cards[0] = card
+    assert lock.acquire()
+
+
+def test_a_broken_driver_does_not_end_the_worker(cards, monkeypatch, caplog):
+    monkeypatch.setattr(pynvml, "nvmlInit", refuse)
+    assert usable_cards() == [] and "No GPU is offered" in caplog.text
+    assert not CardLock(cards[0].uuid).acquire()
+
+
+def test_a_card_that_torch_cannot_use_is_not_offered(cards, monkeypatch, caplog):
+    monkeypatch.setattr(hardware, "torch_fault", torch_fault)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert usable_cards() == []
+    assert f"{cards[1].uuid} is not offered: torch {torch.__version__}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("capability", "is_usable"),
+    [
+        ((7, 0), False),
+        ((7, 5), True),
+        ((8, 9), True),
+        ((10, 3), True),
+        ((11, 0), False),
+        ((13, 0), True),
+    ],
+)
+def test_torch_must_have_code_for_the_card(capability, is_usable, monkeypatch):
+    built = ["sm_75", "sm_80", "sm_90a", "sm_100", "sm_120", "compute_120"]
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: built)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    assert (not cuda_check.fault()) == is_usable
+
+
+def test_a_job_that_was_given_a_gpu_never_runs_on_the_cpu(embedded, cards):
+    del cards[1:]
+    (run_id,) = embedded.submit(train(resources={"device": "gpu"}))
+    with embedded.worker():
+        (attempt,) = until(
+            lambda: [
+                attempt
+                for attempt in embedded.client.each(f"/runs/{run_id}/attempts")
+                if attempt["outcome"]
+            ]
+        )
+        until(lambda: len(embedded.client.get("/pool")["workers"][0]["devices"]) == 1)
+    assert attempt["outcome"] == "lost" and "can't use it" in attempt["message"]
+    run = embedded.run(run_id)
+    assert (run["state"], run["attempt"], run["summary"]) == ("queued", 1, {})
