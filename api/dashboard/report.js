@@ -20,6 +20,8 @@ export async function chart(definition, name) {
   } else {
     fitted.width = Math.min(fitted.width, room);
   }
+  // Footnotes are for the files. Here the caption has them, and it can wrap.
+  if (fitted.title?.orient === "bottom") fitted.title = fitted.usermeta.title;
   if (room < 500) fitted.config.legend.columns = 2;
   const element = h("div");
   views.get(name)?.finalize();
@@ -43,8 +45,9 @@ async function section(path, item) {
   return card(
     null,
     h(".row", h("h2", item.title), h(".row.end", formats.map((format) => button(format.toUpperCase(), save(format), ".link")))),
+    item.chart && (await chart(item.chart, item.name)),
     h("p.faint", item.caption),
-    item.chart ? [await chart(item.chart, item.name), details] : numbers(item.rows),
+    item.chart ? details : numbers(item.rows),
   );
 }
 

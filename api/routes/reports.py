@@ -37,7 +37,7 @@ OfRun = Annotated[list[Result], Depends(_of_run)]
 
 @router.get("/experiments/{experiment_id}/report")
 def get_report(results: OfExperiment) -> Report:
-    """All figures and tables that the experiment has the data for so far, with seeds averaged."""
+    """All figures and tables that the experiment has the data for so far, averaged over models."""
     return Report.model_validate({"items": list(build_report(results))})
 
 

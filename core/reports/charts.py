@@ -1,5 +1,6 @@
 """Vega-Lite charts. One definition serves the dashboard and the PNG, SVG and PDF files."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,17 @@ Chart = dict[str, Any]
 MAX_PANELS = 48
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
-FRACTION = {"domain": [0, 1], "clamp": True}
+INTERVAL = ("low", "high")
+WORDINGS = ("wording_min", "wording_max")
+FOOTNOTE_CHARACTERS = 95
+FOOTNOTE = {
+    "orient": "bottom",
+    "anchor": "start",
+    "offset": 12,
+    "fontSize": 11,
+    "fontWeight": "normal",
+    "color": "#444",
+}
 STYLE = {
     "view": {"stroke": None},
     "font": "Liberation Sans, Arial, sans-serif",
@@ -24,6 +35,7 @@ STYLE = {
         "orient": "bottom",
         "labelLimit": 420,
         "labelFontSize": 12,
+        "symbolOpacity": 1,
         "title": None,
         "columns": 4,
     },
@@ -35,7 +47,7 @@ def quantity(field: str, title: str, **scale: Any) -> Chart:
 
 
 def fraction(field: str, title: str) -> Chart:
-    return quantity(field, title, **FRACTION)
+    return quantity(field, title, domain=[0, 1])
 
 
 def category(field: str, **options: Any) -> Chart:
@@ -67,22 +79,34 @@ def lines(
     points: bool = False,
     **encoding: Chart,
 ) -> Chart:
-    """Lines, with a band where the rows have `low` and `high`."""
+    """Lines, with a band from `low` to `high` and whiskers over the wordings, if rows have them."""
     is_sparse = points or len({row[x["field"]] for row in rows}) <= 3
     mark = {"type": "line", "point": is_sparse, "tooltip": True, "strokeWidth": 1.8}
-    layers: list[Chart] = [{"mark": mark, "encoding": {"y": y, **encoding}}]
-    if any(row.get("low") is not None for row in rows):
-        band = {"y": y | {"field": "low"}, "y2": {"field": "high"}}
-        has_interval = {"filter": "isValid(datum.low)"}
-        layers.insert(
-            0,
-            {
-                "mark": {"type": "area", "opacity": 0.18},
-                "transform": [has_interval],
-                "encoding": band,
-            },
-        )
+    layers = [
+        *span(rows, INTERVAL, {"type": "area", "opacity": 0.18}, y=y),
+        *span(rows, WORDINGS, {"type": "rule", "opacity": 0.6}, y=y),
+        {"mark": mark, "encoding": {"y": y, **encoding}},
+    ]
     return {"encoding": {"x": x, "color": color}, "layer": layers}
+
+
+def span(rows: Sequence[Row], ends: tuple[str, str], mark: Chart, **along: Chart) -> list[Chart]:
+    """A layer from one column to another along `x` or `y`, or none if no row has them."""
+    ((axis, channel),), (start, end) = along.items(), ends
+    if all(row.get(start) is None for row in rows):
+        return []
+    encoding = {axis: channel | {"field": start}, f"{axis}2": {"field": end}}
+    return [{"mark": mark, "encoding": encoding}]
+
+
+def with_footnotes(chart: Chart, notes: Sequence[str]) -> Chart:
+    """They follow any title that it has, which `usermeta` keeps for a page with a caption."""
+    paragraphs = [chart["title"], *notes] if "title" in chart else notes
+    text = [line for each in paragraphs for line in textwrap.wrap(each, FOOTNOTE_CHARACTERS)]
+    return chart | {
+        "title": FOOTNOTE | {"text": text},
+        "usermeta": {"title": chart.get("title", "")},
+    }
 
 
 def figure(

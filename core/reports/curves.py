@@ -1,12 +1,23 @@
 """The figures and tables that come from metric series."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from core.reporting import Row
 from core.reports import charts, published
+from core.reports.averaging import (
+    Reading,
+    Readings,
+    averaged,
+    by_condition,
+    by_step,
+    counted,
+    notes_on,
+)
 from core.reports.charts import Chart, category, figure, fraction, lines, quantity, training_step
-from core.reports.results import Item, Result, averaged
+from core.reports.results import NEITHER, Item, Result
+from core.reports.twins import twin_notes, with_twins_marked
 
 METRICS = {
     "acc_icku": "Acc_ICKU",
@@ -14,8 +25,24 @@ METRICS = {
     "pref_ick": "Pref_ICK",
     "pref_pk": "Pref_PK",
 }
-COLORS = {"domain": list(METRICS.values()), "range": charts.PALETTE[:2] * 2}
-BAND = "Seeds are averaged, and a band is their 95% t interval."
+OUTCOMES = METRICS | {NEITHER: "Neither"}
+GAP = {"pref_gap": "Pref_ICK - Pref_PK"}
+BOTH = {"conflict/both": "Both"}
+PROBE_METRICS = {
+    "acc_icku": "Acc_ICKU",
+    "acc_pku": "Acc_PKU",
+    "f1/ftg/layer_lr": "Layer-LR macro-F1",
+    "f1/confidence": "Confidence alone, macro-F1",
+}
+BLUE, ORANGE, GREY = *charts.PALETTE[:2], charts.PALETTE[-1]
+SOLID, DASHED, DOTTED = [1, 0], [5, 3], [2, 2]
+COLORS = dict(zip(OUTCOMES.values(), [BLUE, ORANGE, BLUE, ORANGE, GREY], strict=True))
+DASHES = dict(zip(OUTCOMES.values(), [SOLID, SOLID, DASHED, DASHED, DOTTED], strict=True))
+INTERVALS = (
+    "The 95% interval is over trained models, the runs on each being averaged first. "
+    "For one model, or models that agree exactly, any interval is over the questions."
+)
+WHISKERS = "Whiskers span the wordings."
 CURVES = {
     "train": ("curves", "Knowledge use during training"),
     "checkpoint_eval": ("checkpoint_curves", "Knowledge use at the checkpoints"),
@@ -23,153 +50,192 @@ CURVES = {
     "pythia_eval": ("revision_curves", "Knowledge use over the model's revisions"),
 }
 LOSS_POINTS = 200
+Conditions = Mapping[str, Sequence[Result]]
 
 
 def items(results: Sequence[Result]) -> Iterator[Item]:
-    with_steps = [r for r in results if not _is_one_revision(r)]
+    of_kind = {
+        kind: by_condition(result for result in results if result.kind == kind)
+        for kind in (*CURVES, "probe")
+    }
+    lone_revisions, of_kind["pythia_eval"] = _parted_by_steps(of_kind["pythia_eval"])
     for kind, (name, title) in CURVES.items():
-        if rows := _rows((r for r in with_steps if r.kind == kind), METRICS):
-            caption = (
-                "Blue is the context and orange is memory; "
-                f"dashes are preferences under conflict. {BAND}"
-            )
-            yield Item(
-                name, title, caption, rows, _metric_panels(rows, logarithmic=kind == "pythia_eval")
-            )
-    yield from _final(results)
-    yield from _by_frequency(
-        [r for r in results if r.kind == "train" and r.spec["corpus"]["zipf_alpha"]]
+        is_published = kind == "pythia_eval"
+        yield from _figure(
+            name,
+            title,
+            "Blue is the context and orange is memory; dashes are preferences under conflict.",
+            partial(_metric_panels, of_revisions=is_published),
+            of_kind[kind],
+            OUTCOMES if is_published else METRICS,
+        )
+    yield from _final(by_condition(r for r in results if r.kind in CURVES))
+    yield from _by_frequency(of_kind["train"])
+    yield from _by_noise([r for r in results if r.kind == "train"])
+    yield from _figure(
+        "preference_gap",
+        "The preference gap (Figure 7)",
+        "Above 0, the context wins.",
+        _gap_chart,
+        of_kind["pythia_eval"],
+        GAP,
     )
-    yield from _by_noise([r for r in results if r.kind == "train" and r.state == "succeeded"])
-    yield from _preference_gap([r for r in with_steps if r.kind == "pythia_eval"])
-    yield from _by_model([r for r in results if _is_one_revision(r)])
-    yield from _over_training(
-        [r for r in results if r.kind == "probe" and len(r.points("acc_pku")) > 1]
+    yield from _figure(
+        "models",
+        "Knowledge use by model (Table 3)",
+        "Blue is the context and orange is memory; a thick line is the interval.",
+        _model_bars,
+        lone_revisions,
+        OUTCOMES,
     )
-    yield from _loss(results)
+    yield from _over_training(_parted_by_steps(of_kind["probe"])[1])
+    yield from _figure(
+        "loss",
+        "Training loss",
+        f"The mean over each of {LOSS_POINTS} windows of steps.",
+        _loss_chart,
+        by_condition(result for result in results if "loss" in result.series),
+        {"loss": "Loss"},
+        _by_window,
+    )
 
 
 def comparison(results: Sequence[Result]) -> Item:
     """Each run's own curves, overlaid: a panel a metric."""
-    scores = sorted(
-        {
-            name
-            for r in results
-            for name in r.series
-            if name.startswith("f1/") and "/ci_" not in name
-        }
-    )
+    results = with_twins_marked(results)
+    names = {name for result in results for name in result.series}
+    scores = sorted(name for name in names if name.startswith("f1/") and "/ci_" not in name)
     rows = [
         {
             "run": f"{result.label} · {result.id}",
-            "metric": METRICS.get(metric, metric),
+            "metric": OUTCOMES.get(metric, metric),
             "step": step,
             "value": value,
         }
-        for metric in (*METRICS, *scores)
+        for metric in (*(OUTCOMES if NEITHER in names else METRICS), *scores)
         for result in results
         for step, value in result.points(metric)
     ]
     view = lines(
         rows, training_step(), fraction("value", ""), category("run", legend={"columns": 2})
     )
-    return Item(
-        "comparison",
-        "Comparison",
-        "Each run's own values.",
-        rows,
-        figure(rows, view, by="metric") if rows else None,
-    )
+    chart = figure(rows, view, by="metric") if rows else None
+    item = Item("comparison", "Comparison", "Each run's own values.", rows, chart)
+    return item.noting(twin_notes(results))
 
 
-def _is_one_revision(result: Result) -> bool:
-    return result.kind == "pythia_eval" and (
-        isinstance(revisions := result.spec["revisions"], list) and len(revisions) == 1
-    )
+def _figure(
+    name: str,
+    title: str,
+    caption: str,
+    chart: Callable[[list[Row]], Chart],
+    conditions: Conditions,
+    metrics: Mapping[str, str],
+    readings: Readings = by_step,
+    x: str = "step",
+) -> Iterator[Item]:
+    if rows := averaged(conditions, metrics, readings, x):
+        has_wordings = any("wording_min" in row for row in rows)
+        caption = " ".join([caption, INTERVALS, *[WHISKERS] * has_wordings])
+        yield Item(name, title, caption, rows, chart(rows)).noting(_notes(conditions, rows, x))
 
 
-def _rows(results: Iterable[Result], metrics: dict[str, str], suffix: str = "") -> list[Row]:
-    return list(
-        averaged(
-            {"condition": result.condition, "metric": title, "step": step, "value": value}
-            for result in results
-            for metric, title in metrics.items()
-            for step, value in result.points(metric + suffix)
-        )
-    )
+def _notes(conditions: Conditions, rows: Sequence[Row], x: str = "step") -> list[str]:
+    twins = twin_notes(run for runs in conditions.values() for run in runs)
+    return twins + notes_on(conditions, rows, x)
 
 
-def _metric_panels(rows: list[Row], *, logarithmic: bool = False, columns: int = 0) -> Chart:
-    domain = list(METRICS.values())
-    color = category(
-        "metric",
-        scale=COLORS,
-        legend={"symbolType": "stroke", "symbolSize": 500, "symbolOpacity": 1},
-    )
-    dashes = category("metric", scale={"domain": domain, "range": [[1, 0], [1, 0], [5, 3], [5, 3]]})
+def _parted_by_steps(conditions: Conditions) -> tuple[Conditions, Conditions]:
+    """Those with results at one step, and those with a curve."""
+    several = {
+        name: runs for name, runs in conditions.items() if any(len(run.steps) > 1 for run in runs)
+    }
+    return {name: runs for name, runs in conditions.items() if name not in several}, several
+
+
+def _revision_step(rows: Sequence[Row]) -> Chart:
+    """Published revisions may be log-spaced, as Pythia's are."""
+    steps = [row["step"] for row in rows if row["step"]] or [1]
+    return training_step(logarithmic=max(steps) > 200 * min(steps))
+
+
+def _styled(styles: Mapping[str, object], rows: Sequence[Row], **options: object) -> Chart:
+    titles = {row["metric"] for row in rows}
+    shown = {title: style for title, style in styles.items() if title in titles}
+    return category("metric", scale={"domain": [*shown], "range": [*shown.values()]}, **options)
+
+
+def _metric_panels(rows: list[Row], *, of_revisions: bool = False, columns: int = 0) -> Chart:
+    legend = {"symbolType": "stroke", "symbolSize": 500, "columns": 5}
     view = lines(
         rows,
-        training_step(logarithmic=logarithmic),
+        _revision_step(rows) if of_revisions else training_step(),
         fraction("value", "Fraction of questions"),
-        color,
-        strokeDash=dashes,
+        _styled(COLORS, rows, legend=legend),
+        points=of_revisions,
+        strokeDash=_styled(DASHES, rows),
     )
     return figure(rows, view, by="condition", columns=columns)
 
 
-def _last(result: Result, metric: str) -> Row:
-    step, value = result.points(metric)[-1]
-    return {"step": step, "value": value, "published": published.final_metric(result, metric, step)}
+def _at_the_end(result: Result, metric: str) -> list[tuple[int, Reading]]:
+    """No earlier revision stands in for a last one that is a twin."""
+    if result.state != "succeeded" or (result.twins and max(result.steps) in result.twins):
+        return []
+    return list(by_step(result, metric))[-1:]
 
 
-def _final(results: Sequence[Result]) -> Iterator[Item]:
-    rows = averaged(
-        {"condition": result.condition, "metric": title, **_last(result, metric)}
-        for result in results
-        if result.state == "succeeded" and result.kind in CURVES
-        for metric, title in METRICS.items()
-        if metric in result.series
-    )
-    if final := list(rows):
+def _final(conditions: Conditions) -> Iterator[Item]:
+    rows = averaged(conditions, OUTCOMES | BOTH | GAP, _at_the_end)
+    # An answer can be both only under the rule that takes any mention, and most runs have none.
+    rows = [row for row in rows if row["value"] or row["metric"] not in BOTH.values()]
+    names = {title: name for name, title in METRICS.items()}
+    for row in rows:
+        run, metric = counted(conditions[row["condition"]])[0], names.get(row["metric"], "")
+        row["published"] = published.final_metric(run, metric, row["step"])
+    if rows:
         caption = (
-            "The last value of each run that succeeded, with the 95% t interval over seeds, "
-            "and the paper's value where the scale is the paper's."
+            "The last value of each run that succeeded, and the paper's where the scale is the "
+            f"paper's. {INTERVALS}"
         )
-        yield Item("final", "At the end (Tables 2 and 3)", caption, final)
+        yield Item("final", "At the end (Tables 2 and 3)", caption, rows).noting(
+            _notes(conditions, rows)
+        )
 
 
-def _by_frequency(results: Sequence[Result]) -> Iterator[Item]:
+def _by_frequency(conditions: Conditions) -> Iterator[Item]:
+    skewed = {
+        name: runs for name, runs in conditions.items() if runs[0].spec["corpus"]["zipf_alpha"]
+    }
     rows = [
-        row | {"condition": f"{row['condition']}, {name} tenth"}
-        for condition in dict.fromkeys(result.condition for result in results)
-        for name in ("top", "bottom")
-        for row in _rows((r for r in results if r.condition == condition), METRICS, f"/{name}10")
+        row
+        for name, runs in skewed.items()
+        for tenth in ("top", "bottom")
+        for row in averaged(
+            {f"{name}, {tenth} tenth": runs},
+            {f"{metric}/{tenth}10": title for metric, title in METRICS.items()},
+        )
     ]
     if rows:
-        caption = f"The most and the least frequent tenth of the trained entities. {BAND}"
         yield Item(
             "frequency_curves",
             "By frequency (Figure 5)",
-            caption,
+            f"The most and the least frequent tenth of the trained entities. {INTERVALS}",
             rows,
             _metric_panels(rows, columns=2),
-        )
+        ).noting(_notes(skewed, rows))
 
 
 def _by_noise(results: Sequence[Result]) -> Iterator[Item]:
     """Only over a sweep of the noise, so that nothing else differs along a line."""
-    rows = list(
-        averaged(
-            {
-                "condition": result.condition_without("corpus.noise"),
-                "noise": result.spec["corpus"]["noise"],
-                **_last(result, "acc_icku"),
-            }
-            for result in results
-            if "corpus.noise" in result.variation
-        )
-    )
+    conditions = by_condition((r for r in results if "corpus.noise" in r.variation), "corpus.noise")
+    rows = averaged(conditions, {"acc_icku": "Acc_ICKU"}, _at_its_noise, "noise")
     if len({row["noise"] for row in rows}) > 1:
+        for row in rows:
+            runs = counted(conditions[row["condition"]])
+            run = next(run for run in runs if run.spec["corpus"]["noise"] == row["noise"])
+            row["step"] = run.spec["training"]["steps"]
+            row["published"] = published.final_metric(run, "acc_icku", row["step"])
         view = lines(
             rows,
             quantity("noise", "Inconsistency noise"),
@@ -180,95 +246,87 @@ def _by_noise(results: Sequence[Result]) -> Iterator[Item]:
         yield Item(
             "noise",
             "In-context accuracy against noise (Figure 4, Table 2)",
-            BAND,
+            INTERVALS,
             rows,
             figure(rows, view, width=380, height=220),
-        )
+        ).noting(_notes(conditions, rows, "noise"))
 
 
-def _preference_gap(results: Sequence[Result]) -> Iterator[Item]:
-    if rows := _rows(results, {"pref_gap": "Pref_ICK - Pref_PK"}):
-        y = quantity("value", "Pref_ICK - Pref_PK", domain=[-1, 1], clamp=True)
-        view = lines(
-            rows, training_step(logarithmic=True), y, category("condition", legend={"columns": 2})
-        )
-        yield Item(
-            "preference_gap",
-            "The preference gap (Figure 7)",
-            "Above 0, the context wins.",
-            rows,
-            figure(rows, view, width=460, height=240),
-        )
+def _at_its_noise(result: Result, metric: str) -> list[tuple[float, Reading]]:
+    return [(result.spec["corpus"]["noise"], reading) for _, reading in _at_the_end(result, metric)]
 
 
-def _by_model(results: Sequence[Result]) -> Iterator[Item]:
-    if rows := _rows(results, METRICS):
-        encoding = {
-            "x": fraction("value", "Fraction of questions"),
-            "y": category("metric", title=None),
-            "color": category("metric", scale=COLORS, legend=None),
-        }
-        view = {"mark": {"type": "bar", "tooltip": True}, "encoding": encoding}
-        yield Item(
-            "models",
-            "Knowledge use by model (Table 3)",
-            "Blue is the context and orange is memory. Seeds are averaged.",
-            rows,
-            figure(rows, view, by="condition", height=110),
-        )
+def _gap_chart(rows: list[Row]) -> Chart:
+    y = quantity("value", GAP["pref_gap"], domain=[-1, 1])
+    color = category("condition", legend={"columns": 2})
+    view = lines(rows, _revision_step(rows), y, color, points=True)
+    return figure(rows, view, width=460, height=240)
 
 
-def _over_training(results: Sequence[Result]) -> Iterator[Item]:
-    metrics = {
-        "acc_icku": "Acc_ICKU",
-        "acc_pku": "Acc_PKU",
-        "f1/ftg/layer_lr": "Layer-LR macro-F1",
-        "f1/confidence": "Confidence alone, macro-F1",
+def _model_bars(rows: list[Row]) -> Chart:
+    x = fraction("value", "Fraction of questions")
+    bars = {
+        "mark": {"type": "bar", "tooltip": True},
+        "encoding": {"x": x, "color": _styled(COLORS, rows, legend=None)},
     }
-    if rows := _rows(results, metrics):
+    whisker = {"type": "errorbar", "ticks": {"size": 6}, "color": "#444"}
+    layers = [
+        bars,
+        *charts.span(rows, charts.WORDINGS, whisker, x=x),
+        *charts.span(rows, charts.INTERVAL, {"type": "rule", "strokeWidth": 3}, x=x),
+    ]
+    view = {"encoding": {"y": category("metric", title=None)}, "layer": layers}
+    return figure(rows, view, by="condition", height=130)
+
+
+def _over_training(conditions: Conditions) -> Iterator[Item]:
+    def chart(rows: list[Row]) -> Chart:
         # A row without a value breaks the line, so that a gap is seen as one.
         seen = {(row["condition"], row["metric"], row["step"]) for row in rows}
-        rows += [
+        gaps = [
             {"condition": condition, "metric": title, "step": step, "value": None}
-            for condition, step in sorted({(condition, step) for condition, _, step in seen})
-            for title in metrics.values()
+            for condition, title in dict.fromkeys((row["condition"], row["metric"]) for row in rows)
+            for step in sorted(set().union(*(run.steps for run in counted(conditions[condition]))))
             if (condition, title, step) not in seen
         ]
+        has_revisions = any(run.revisions for runs in conditions.values() for run in runs)
         view = lines(
             rows,
-            training_step(),
+            _revision_step(rows + gaps) if has_revisions else training_step(),
             fraction("value", ""),
             category("metric", legend={"columns": 2}),
             points=True,
         )
-        caption = f"A checkpoint with too few examples of either source has no probe. {BAND}"
-        yield Item(
-            "over_training",
-            "When the source becomes readable",
-            caption,
-            rows,
-            figure(rows, view, by="condition", width=380, height=220),
-        )
+        return figure(rows + gaps, view, by="condition", width=380, height=220)
+
+    yield from _figure(
+        "over_training",
+        "When the source becomes readable",
+        "A checkpoint with too few examples of either source has no probe.",
+        chart,
+        conditions,
+        PROBE_METRICS,
+    )
 
 
-def _loss(results: Sequence[Result]) -> Iterator[Item]:
-    def windows(result: Result) -> Iterator[Row]:
-        steps, losses = result.series["loss"]["steps"], result.series["loss"]["values"]
-        size = math.ceil(result.spec["training"]["steps"] / LOSS_POINTS)
-        for start in range(0, len(steps), size):
-            window = losses[start : start + size]
-            step = steps[start + len(window) - 1]
-            yield {"condition": result.condition, "step": step, "value": sum(window) / len(window)}
+def _by_window(result: Result, metric: str) -> Iterator[tuple[int, Reading]]:
+    steps, values = result.series[metric]["steps"], result.series[metric]["values"]
+    last_step = result.spec["training"]["steps"]
+    size = math.ceil(last_step / LOSS_POINTS)
+    for start in range(0, len(steps), size):
+        window = values[start : start + size]
+        count = len(window)
+        step = steps[start + count - 1]
+        # A window that a run stopped in would be a point of that run alone.
+        if count == size or step == last_step:
+            yield step, Reading(result, sum(window) / count, {})
 
-    trained = [result for result in results if "loss" in result.series]
-    if rows := list(averaged(row for result in trained for row in windows(result))):
-        view = lines(
-            rows,
-            training_step(),
-            quantity("value", "Loss (nats)", zero=False),
-            category("condition", legend={"columns": 2}),
-        )
-        caption = f"The mean over each of {LOSS_POINTS} windows of steps. {BAND}"
-        yield Item(
-            "loss", "Training loss", caption, rows, figure(rows, view, width=460, height=220)
-        )
+
+def _loss_chart(rows: list[Row]) -> Chart:
+    view = lines(
+        rows,
+        training_step(),
+        quantity("value", "Loss (nats)", zero=False),
+        category("condition", legend={"columns": 2}),
+    )
+    return figure(rows, view, width=460, height=220)

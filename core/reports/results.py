@@ -1,15 +1,18 @@
 """What a report is made from, and what it is made of."""
 
 import json
-import math
-import statistics
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from core.reporting import Files, Row, read_json
+from core.reports import charts
+
+Lineage = tuple[tuple[int, int | None], ...]
+NEITHER = "conflict/neither"
+MAX_NOTES = 12
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,14 @@ class Result:
     """The spec of the training run that it is, or that it builds on."""
     series: Mapping[str, Any]
     files: Files
+    lineage: Lineage = ()
+    """The seed and the world's seed of each stage that trained its model, the first one first.
+
+    Within a condition nothing else differs, so this tells one model from another, whether a run
+    was computed, reused or computed twice. A published model has none.
+    """
+    twins: Mapping[int, str] = field(default_factory=dict)
+    """By step, the revisions whose points and tables are left out."""
 
     @property
     def kind(self) -> str:
@@ -44,10 +55,46 @@ class Result:
         return label_of(self.name, kept)
 
     def points(self, metric: str) -> list[tuple[int, float]]:
-        points = self.series.get(metric)
-        return list(zip(points["steps"], points["values"], strict=True)) if points else []
+        if points := self.series.get(metric):
+            pairs = zip(points["steps"], points["values"], strict=True)
+            return [(step, value) for step, value in pairs if step not in self.twins]
+        return self._neither() if metric == NEITHER else []
+
+    def entities_asked(self, metric: str) -> int:
+        """Of a trained model. Where the scenarios have different numbers, the smallest."""
+        assert self.pretraining
+        corpus, k = self.pretraining["corpus"], self.spec.get("evaluation", {}).get("k")
+        is_tenth = metric.endswith(("/top10", "/bottom10"))
+        pool = min(corpus["entities"] // (10 if is_tenth else 1), corpus["unknown_entities"])
+        k = k or self.pretraining["evaluation"]["k"]
+        return int(pool if k == "all" else min(k, pool))
+
+    @cached_property
+    def steps(self) -> set[int]:
+        """Those with any metric, twins too."""
+        return {step for points in self.series.values() for step in points["steps"]}
+
+    @cached_property
+    def revisions(self) -> list[Row]:
+        """The saved table of that name, twins too."""
+        is_published = self.kind in ("pythia_eval", "probe") and not self.lineage
+        return self._read("revisions") if is_published else []
 
     def table(self, name: str) -> list[Row]:
+        if name == "revisions":
+            return [row | {"left_out": row["step"] in self.twins} for row in self.revisions]
+        return [row for row in self._read(name) if row["step"] not in self.twins]
+
+    def _neither(self) -> list[tuple[int, float]]:
+        """A trained model's answer is one value, so it is never both."""
+        context = dict(self.points("pref_ick"))
+        return [
+            (step, abs(round(1 - memory - context[step], 12)))
+            for step, memory in self.points("pref_pk")
+            if step in context
+        ]
+
+    def _read(self, name: str) -> list[Row]:
         paths = [path for path in self._table_paths if path.startswith(f"tables/{name}/")]
         rows = [row for path in paths for row in read_json(self.files, path)]
         return sorted(rows, key=lambda row: row["step"])
@@ -68,6 +115,13 @@ class Item:
     rows: list[Row]
     chart: dict[str, Any] | None = None
 
+    def noting(self, notes: Sequence[str]) -> "Item":
+        """With these sentences after its caption, and under its figure, which travels alone."""
+        if len(notes) > MAX_NOTES:
+            notes = [*notes[:MAX_NOTES], f"There are {len(notes) - MAX_NOTES} more such notes."]
+        chart = charts.with_footnotes(self.chart, notes) if self.chart and notes else self.chart
+        return replace(self, caption=" ".join([self.caption, *notes]), chart=chart)
+
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         """What a notebook shows."""
         return (
@@ -86,25 +140,3 @@ def label_of(name: str, variation: Mapping[str, Any]) -> str:
         text = value if isinstance(value, str) else json.dumps(value)
         parts.append(f"{end if ends[end] == 1 else key}={text}")
     return f"{name} ({', '.join(parts)})" if parts else name
-
-
-def averaged(rows: Iterable[Row], value: str = "value") -> Iterator[Row]:
-    """Rows that differ in `value` alone become one, with the mean and its 95% t interval."""
-    groups: dict[tuple[tuple[str, Any], ...], list[float]] = defaultdict(list)
-    for row in rows:
-        groups[tuple(item for item in row.items() if item[0] != value)].append(row[value])
-    for keys, values in groups.items():
-        mean = statistics.fmean(values)
-        margin = _margin(values, mean)
-        low, high = (None, None) if margin is None else (mean - margin, mean + margin)
-        yield {**dict(keys), value: mean, "low": low, "high": high, "runs": len(values)}
-
-
-def _margin(values: Sequence[float], mean: float) -> float | None:
-    if len(values) < 2:
-        return None
-    from scipy.special import stdtrit  # Slow to import, and most reports have one seed.
-
-    count = len(values)
-    variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
-    return float(stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)

@@ -15,26 +15,28 @@ def results_of(
 ) -> list[Result]:
     known = {run.id: run for run in chosen}
 
-    def pretraining(run: Run) -> Object | None:
-        if run.kind == "train":
-            return run.spec
-        return (
-            pretraining(known.get(run.parent_id) or runs.find(session, run.parent_id))
-            if run.parent_id
-            else None
-        )
+    def trainings(run: Run) -> list[Object]:
+        """The specs of the runs that trained its model, the first one first."""
+        own = [run.spec] if run.kind in ("train", "post_train") else []
+        if not run.parent_id:
+            return own
+        if run.parent_id not in known:
+            known[run.parent_id] = runs.find(session, run.parent_id)
+        return trainings(known[run.parent_id]) + own
 
-    series = events.read_series(session, list(known))
-    return [
-        Result(
+    def result_of(run: Run) -> Result:
+        stages = trainings(run)
+        return Result(
             run.id,
             run.name,
             run.variation,
             run.state,
             run.spec,
-            pretraining(run),
+            next((spec for spec in reversed(stages) if spec["kind"] == "train"), None),
             series[run.id],
             files_of(run.id),
+            tuple((spec["seed"], spec["corpus"].get("world_seed")) for spec in stages),
         )
-        for run in chosen
-    ]
+
+    series = events.read_series(session, list(known))
+    return list(map(result_of, chosen))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from core.reporting import Row
 from core.reports import published
 from core.reports.charts import (
+    INTERVAL,
     Chart,
     category,
     figure,
@@ -13,17 +14,18 @@ from core.reports.charts import (
     lines,
     quantity,
     source,
+    span,
     training_step,
 )
 from core.reports.results import Item, Result
+from core.reports.twins import twin_notes
 
 
 def _calibration_chart(rows: list[Row]) -> Chart:
     rows = [row | {"when": f"step {row['step']:,}"} for row in rows]
     axes = {
         "x": fraction("confidence", "Confidence in the true value"),
-        # Clamped, a line that starts below 0 would be drawn with another slope.
-        "y": quantity("pref_pk", "Pref_PK", domain=[0, 1]),
+        "y": fraction("pref_pk", "Pref_PK"),
         "color": category("run", legend={"columns": 1}),
     }
     size = {
@@ -71,7 +73,7 @@ def _score_chart(rows: list[Row]) -> Chart:
     x, y = fraction("macro_f1", "Macro-F1"), category("probe", title=None)
     layers = [
         {"mark": {"type": "bar", "tooltip": True, "color": "#7fb8d8"}, "encoding": {"x": x}},
-        {"mark": "rule", "encoding": {"x": x | {"field": "low"}, "x2": {"field": "high"}}},
+        *span(rows, INTERVAL, {"type": "rule"}, x=x),
     ]
     return figure(rows, {"encoding": {"y": y}, "layer": layers}, by="run", height=230)
 
@@ -155,8 +157,15 @@ SAVED = {
     "revisions": Saved(
         "Revisions",
         "The commit and the weights behind each result. "
-        "A twin has the same weights as the revision named.",
+        "A twin has the same weights as the revision named. Which twin is the true one can't be "
+        "known, so the figures and the other tables leave them all out, unless they are just "
+        "steps 0 and 1.",
     ),
+    "wordings": Saved(
+        "Wordings",
+        "The results in each wording of the prompt. The other tables and figures have their mean.",
+    ),
+    "skipped": Saved("Skipped rows", "The rows that were not scored, and why."),
     "probe_scores": Saved(
         "Probes and controls (Tables 2 and 3)",
         "Macro-F1 on held-out titles: the mean over the splits, "
@@ -214,7 +223,9 @@ SAVED = {
     ),
     "verdicts": Saved(
         "Verdicts",
-        "Each answer with its probability of being parametric. The examples have all rows.",
+        "Each answer with its probability of being parametric, and the held-out macro-F1 of the "
+        "probe and of its control on shuffled labels. A probe that is no better than its control "
+        "gives no verdict. The examples have all rows.",
     ),
 }
 
@@ -233,9 +244,10 @@ def items(results: Sequence[Result]) -> Iterator[Item]:
                 ]
             rows += own
         if rows:
-            yield Item(
-                name, saved.title, saved.caption, rows, saved.chart(rows) if saved.chart else None
-            )
+            chart = saved.chart(rows) if saved.chart else None
+            shown = {row["run"] for row in rows}
+            notes = twin_notes(result for result in results if result.label in shown)
+            yield Item(name, saved.title, saved.caption, rows, chart).noting(notes)
 
 
 def _is_before(result: Result, row: Row) -> bool:

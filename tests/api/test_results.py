@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
-from scipy import stats
 from sqlalchemy import text, update
 
+from core.intervals import FRACTION, replicate_interval
 from core.reporting import staged
 from core.reports import charts, rendering
 from core.reports.results import Item
@@ -134,10 +134,8 @@ def test_a_report_averages_seeds_and_keeps_users_text_as_text(embedded):
         finish_with(embedded, acc_icku=value)
     path = f"/v1/experiments/{submitted['id']}"
     clean, noisy = embedded.http.get(f"{path}/report/final.json").json()
-    assert (clean["runs"], noisy["value"]) == (3, pytest.approx(0.2))
-    assert (clean["low"], clean["high"]) == pytest.approx(
-        stats.ttest_1samp(values[:3], 0).confidence_interval()
-    )
+    assert (clean["models"], noisy["value"]) == (3, pytest.approx(0.2))
+    assert (clean["low"], clean["high"]) == pytest.approx(replicate_interval(values[:3], FRACTION))
 
     def file(name):
         return embedded.http.get(f"{path}/{name}").raise_for_status()
