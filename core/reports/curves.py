@@ -54,7 +54,7 @@ Conditions = Mapping[str, Sequence[Result]]
 
 
 def items(results: Sequence[Result]) -> Iterator[Item]:
-    of_kind = {
+    of_kind: dict[str, Conditions] = {
         kind: by_condition(result for result in results if result.kind == kind)
         for kind in (*CURVES, "probe")
     }

@@ -1,9 +1,11 @@
 """What a report counts, leaves out and shows. The tests play the jobs' part."""
 
 import pytest
+from sqlalchemy import update
 
 from core.intervals import FRACTION, replicate_interval
 from core.reporting import stage_table
+from core.store.tables import Run
 from tests.support import experiment, train
 
 TWO_SEEDS = {"sweep": {"seed": [0, 1]}}
@@ -88,6 +90,17 @@ def test_a_chains_replicates_are_its_first_models_that_differ(embedded, pretrain
         study.play({10: {"acc_pku": number / 100}})
     (row,) = study.rows("final", condition="last")
     assert (row["models"], row["runs"]) == (models, 6 * len(pretrainings))
+
+
+def test_a_stored_sweep_that_repeats_its_seed_is_one_model(embedded):
+    study = Study(embedded, train(sweep={"seed": [0, 1, 2]}))
+    for _ in study.ids:
+        study.play({40: {"acc_pku": 0.5}})
+    first = embedded.run(study.ids[0])["spec"]
+    with embedded.database.writing() as session:
+        session.execute(update(Run).values(spec=first, variation={"seed": 0}))
+    (row,) = study.rows("final")
+    assert (row["models"], row["runs"], row["low"]) == (1, 3, None)
 
 
 def test_seeds_on_an_earlier_run_or_a_published_model_keep_the_interval_over_questions(embedded):
