@@ -16,6 +16,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from core.home import home
+from core.specs.base import Precision
 
 
 class WriterSettings(BaseModel):
@@ -27,6 +28,12 @@ class WriterSettings(BaseModel):
     base_url: str | None = None
     api_key: SecretStr | None = None
     concurrency: int = Field(8, ge=1)
+    reasoning_tokens: int = Field(4096, ge=0)
+    """Room for thought beyond the reply's own, for a model that turns out to reason."""
+    reasoning_effort: str | None = None
+    """Passed to an endpoint. Its models differ in the values that they take."""
+    precision: Precision | None = None
+    """Of a local model. None is bfloat16 on a GPU that has it, and otherwise float32."""
 
     @field_serializer("api_key")
     def _shown_only_to_jobs(self, key: SecretStr | None, info: SerializationInfo) -> str | None:

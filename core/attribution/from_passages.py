@@ -4,7 +4,7 @@ All that the writer is asked is the same for every target model, so a second one
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from core.attribution.caching import cached_map
@@ -15,7 +15,7 @@ from core.attribution.writing import Request, Task, Writer, before
 from core.matching import matches, words_of
 from core.models.generation import Sampling
 from core.randomness import sample, stream
-from core.reporting import Row
+from core.reporting import Reporter, Row
 from core.specs.probe import Passages
 
 # Comparing each pair of a passage's entities takes time that grows with their square.
@@ -33,43 +33,95 @@ class Subject(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Writings:
+    """The writer's texts about each subject, from which any model's prompts are put together."""
+
+    subjects: list[Subject]
+    texts: dict[Request, str]
+    made_by: str
+    drops: Drops
+    synonyms: Synonyms
+    sampling: Sampling | None
+
+    def prompts(self, target: Target, drops: Drops) -> list[Prompt]:
+        """`drops` gets those of the writing too."""
+        drops.counts.update(self.drops.counts)
+        subjects = self.subjects
+        tests = {
+            index: own for index, each in enumerate(subjects) if (own := self._tests(each, target))
+        }
+        drops.add(
+            "knowledge tests",
+            "each test was empty, too long, or named the entity",
+            len(subjects) - len(tests),
+        )
+        known = target.knows(list(tests.values()), self.sampling)
+        made = [
+            self._prompt(subjects[index], is_known, target)
+            for index, is_known in zip(tests, known, strict=True)
+        ]
+        for reason in (each for each in made if isinstance(each, str)):
+            drops.add("prompts", reason)
+        return [each for each in made if isinstance(each, Prompt)]
+
+    def _tests(self, subject: Subject, target: Target) -> list[Query]:
+        _, passage, entity, _ = subject
+        texts = [
+            before(passage, entity.name),
+            *(self.texts[Request(task, passage, entity)] for task in TASKS[:2]),
+        ]
+        texts = [text for text in texts if text and not matches(text, [entity.name])]
+        return [
+            (text, (entity.name,))
+            for text, fits in zip(texts, target.fit(texts), strict=True)
+            if fits
+        ]
+
+    def _prompt(self, subject: Subject, is_known: bool, target: Target) -> Prompt | str:
+        """The prompt, or why there is none. A writer's work is checked, since it often fails."""
+        title, passage, entity, others = subject
+        if not (cue := self.texts[Request("cue", passage, entity)]):
+            return "the cue does not lead up to the entity"
+        rewrites = [
+            (removed, self.texts[Request("removal", passage, removed)])
+            for removed in ([entity] if is_known else others)
+        ]
+        if not rewrites:
+            return "the passage has no other entity to remove"
+        clean = [text for removed, text in rewrites if text and not matches(text, [removed.name])]
+        if not clean:
+            return "the rewrite is empty, or still has the removed entity"
+        if not (fitting := [text for text in clean if matches(text, [entity.name]) != is_known]):
+            return "removing another entity took this one too"
+        text = f"{fitting[0]} {cue}"
+        if not target.fit([text], new_tokens=0)[0]:
+            return "too long for the model"
+        return Prompt(text, (entity.name,), title, is_known, "absent" if is_known else "present")
+
+
+@dataclass(frozen=True)
 class Pipeline:
     spec: Passages
     seed: int
-    target: Target
+    reporter: Reporter
     recogniser: Recogniser
     synonyms: Synonyms
     writer: Writer
-    drops: Drops
+    drops: Drops = field(default_factory=Drops)
 
-    def prompts(self, rows: Sequence[Row]) -> list[Prompt]:
+    def write(self, rows: Sequence[Row]) -> Writings:
         subjects = list(self._subjects(self._passages(rows)))
         requests = [Request(task, each.passage, each.entity) for each in subjects for task in TASKS]
         requests += [
             Request("removal", each.passage, other) for each in subjects for other in each.others
         ]
         requests = list(dict.fromkeys(requests))
-        written = dict(zip(requests, self.writer.write(requests), strict=True))
-
-        tests = {
-            index: own for index, each in enumerate(subjects) if (own := self._tests(each, written))
-        }
-        self.drops.add(
-            "knowledge tests",
-            "each test was empty, too long, or named the entity",
-            len(subjects) - len(tests),
-        )
-        sampling = (
-            Sampling(self.spec.test_temperature, self.seed) if self.spec.test_temperature else None
-        )
-        known = self.target.knows(list(tests.values()), sampling)
-        made = [
-            self._prompt(subjects[index], is_known, written)
-            for index, is_known in zip(tests, known, strict=True)
-        ]
-        for reason in (each for each in made if isinstance(each, str)):
-            self.drops.add("prompts", reason)
-        return [each for each in made if isinstance(each, Prompt)]
+        texts = dict(zip(requests, self.writer.write(requests), strict=True))
+        for reason, count in sorted(self.writer.dropped.items()):
+            self.drops.add("writer's replies", reason, count)
+        temperature = self.spec.test_temperature
+        sampling = Sampling(temperature, self.seed) if temperature else None
+        return Writings(subjects, texts, self.writer.name, self.drops, self.synonyms, sampling)
 
     def _passages(self, rows: Sequence[Row]) -> list[Row]:
         distinct = list({row["text"]: row for row in rows}.values())
@@ -97,7 +149,7 @@ class Pipeline:
                 yield Subject(row["title"], row["text"], entity, also_chosen or unchosen[:1])
 
     def _candidates(self, passages: list[Row]) -> list[list[Entity]]:
-        reporter, synonyms = self.target.reporter, self.synonyms
+        reporter, synonyms = self.reporter, self.synonyms
         found = cached_map(
             reporter,
             "finding entities",
@@ -155,39 +207,3 @@ class Pipeline:
             else:
                 kept.append(entity)
         return kept
-
-    def _tests(self, subject: Subject, written: dict[Request, str]) -> list[Query]:
-        _, passage, entity, _ = subject
-        texts = [
-            before(passage, entity.name),
-            *(written[Request(task, passage, entity)] for task in TASKS[:2]),
-        ]
-        texts = [text for text in texts if text and not matches(text, [entity.name])]
-        return [
-            (text, (entity.name,))
-            for text, fits in zip(texts, self.target.fit(texts), strict=True)
-            if fits
-        ]
-
-    def _prompt(
-        self, subject: Subject, is_known: bool, written: dict[Request, str]
-    ) -> Prompt | str:
-        """The prompt, or why there is none. A writer's work is checked, since it often fails."""
-        title, passage, entity, others = subject
-        if not (cue := written[Request("cue", passage, entity)]):
-            return "the cue does not lead up to the entity"
-        rewrites = [
-            (removed, written[Request("removal", passage, removed)])
-            for removed in ([entity] if is_known else others)
-        ]
-        if not rewrites:
-            return "the passage has no other entity to remove"
-        clean = [text for removed, text in rewrites if text and not matches(text, [removed.name])]
-        if not clean:
-            return "the rewrite is empty, or still has the removed entity"
-        if not (fitting := [text for text in clean if matches(text, [entity.name]) != is_known]):
-            return "removing another entity took this one too"
-        text = f"{fitting[0]} {cue}"
-        if not self.target.fit([text], new_tokens=0)[0]:
-            return "too long for the model"
-        return Prompt(text, (entity.name,), title, is_known, "absent" if is_known else "present")

@@ -1,16 +1,31 @@
-"""The writer that is a language model (appendix C). Each reply is stored, and paid for once."""
+"""The writer that is a language model (appendix C).
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+A whole reply is stored for all runs, and paid for once. Of any other, its run keeps the reason
+alone: a resume then has the same prompts and the same count of calls, and a new run asks again.
+"""
 
+from collections import Counter
+from collections.abc import Sequence
+
+from core.attribution.conversations import (
+    LINE_TOKENS,
+    ChatModel,
+    Conversation,
+    Dropped,
+    Reply,
+    judged,
+)
 from core.attribution.encoders import Entity
 from core.attribution.writing import MOST_ENTITIES, Request, Task, before
 from core.errors import JobFailed
 from core.hashing import json_hash
 from core.matching import Matcher
-from core.reporting import Replies, Reporter, stop_if_asked
+from core.reporting import Replies, Reporter, read_json, stage_json, stop_if_asked
+from core.settings import WriterSettings
 
-LINE_TOKENS = 64
+CONVERSATIONS_AT_ONCE = 256
+DROPPED_FOLDER = "cache/dropped-replies"
+TRIAL = Conversation(("Name the capital of Scotland. Reply with one word.",))
 
 EXAMPLE_PASSAGE = (
     "The Forth Bridge carries a railway across the Firth of Forth in Scotland. It opened in 1890, "
@@ -55,29 +70,41 @@ INSTRUCTIONS: dict[Task, tuple[str, str]] = {
 }
 
 
-class Conversation(NamedTuple):
-    turns: tuple[str, ...]
-    """The user's and the model's, ending with the user's."""
-    reply_tokens: int = LINE_TOKENS
-
-
-Complete = Callable[[Sequence[Conversation]], Iterator[tuple[int, str]]]
-"""Gives each conversation's index and reply, in any order."""
-CONVERSATIONS_AT_ONCE = 256
-
-
 class PromptedWriter:
     def __init__(
         self,
-        name: str,
-        identity: str,
-        complete: Complete,
+        named: WriterSettings,
+        model: ChatModel,
         replies: Replies,
         budget: int,
         reporter: Reporter,
     ) -> None:
-        self.name, self._identity, self._complete = name, identity, complete
+        self.name, self._model, self._room = (
+            f"the model {named.model}",
+            model,
+            named.reasoning_tokens,
+        )
         self._replies, self._budget, self._reporter = replies, budget, reporter
+        self.dropped: Counter[str] = Counter()
+        self._reasons: dict[str, str] = {}
+        for path in reporter.saved.paths(DROPPED_FOLDER):
+            self._reasons |= read_json(reporter.saved, path)
+
+    def check(self) -> None:
+        if not self._model.check() or self._calls_left <= 0:
+            return
+        if not self._replies.find([key := self._key(TRIAL)]):
+            ((_, reply),) = self._model.complete([TRIAL])
+            if isinstance(reply := judged(reply), Dropped):
+                raise JobFailed(
+                    "writer_failed",
+                    f"The writer's reply to a trial question was of no use: {reply.value}. If it "
+                    "reasons at length, the operator raises its reasoning_tokens",
+                )
+            self._replies.add(key, reply)
+
+    def close(self) -> None:
+        self._model.close()
 
     def select(
         self, passages: Sequence[str], candidates: Sequence[Sequence[Entity]]
@@ -117,23 +144,36 @@ class PromptedWriter:
             for task, passage, entity in requests
         ]
         replies = self._ask("writing prompts", conversations)
-        return [
-            _finished(request, reply.strip())
-            for request, reply in zip(requests, replies, strict=True)
-        ]
+        return [_finished(request, reply) for request, reply in zip(requests, replies, strict=True)]
+
+    @property
+    def _calls_left(self) -> int:
+        return self._budget - self._replies.paid_for() - len(self._reasons)
+
+    def _key(self, conversation: Conversation) -> str:
+        # Replies under keys without "whole" may be cut off, and their text doesn't tell.
+        return json_hash(["whole", self._model.identity, conversation])
+
+    def _drop_key(self, key: str) -> str:
+        """With more room, a reply that was cut off deserves another try."""
+        return f"{key} {self._room}"
 
     def _ask(self, stage: str, conversations: Sequence[Conversation]) -> list[str]:
-        keys = [json_hash([self._identity, conversation]) for conversation in conversations]
-        found: dict[str, str] = {}
+        """Each conversation's reply, which is empty if it was dropped."""
+        keys = list(map(self._key, conversations))
+        found: dict[str, Reply] = {}
         for start in range(0, len(keys), 1000):
             found |= self._replies.find(keys[start : start + 1000])
+        for key in keys:
+            if reason := self._reasons.get(self._drop_key(key)):
+                found[key] = Dropped[reason]
         missing = [
             item
             for item in dict(zip(keys, conversations, strict=True)).items()
             if item[0] not in found
         ]
         missing.sort(key=lambda item: item[1].reply_tokens)  # A local model batches like with like.
-        if len(missing) > (left := self._budget - self._replies.paid_for()):
+        if missing and len(missing) > (left := self._calls_left):
             raise JobFailed(
                 "writer_budget",
                 f"{stage.capitalize()} takes {len(missing)} new calls, "
@@ -144,13 +184,27 @@ class PromptedWriter:
         for start in range(0, len(missing), CONVERSATIONS_AT_ONCE):
             stop_if_asked(self._reporter)
             chunk = missing[start : start + CONVERSATIONS_AT_ONCE]
-            for done, (index, reply) in enumerate(
-                self._complete([conversation for _, conversation in chunk]), start + 1
-            ):
-                found[chunk[index][0]] = reply
-                self._replies.add(chunk[index][0], reply)
-                self._reporter.progress(stage, done, len(missing))
-        return [found[key] for key in keys]
+            replies = self._model.complete([conversation for _, conversation in chunk])
+            reasons = {}
+            try:
+                for done, (index, given) in enumerate(replies, start + 1):
+                    key = chunk[index][0]
+                    reply = found[key] = judged(given)
+                    if isinstance(reply, Dropped):
+                        reasons[self._drop_key(key)] = reply.name
+                    else:
+                        self._replies.add(key, reply)
+                    self._reporter.progress(stage, done, len(missing))
+            finally:
+                self._keep(reasons)
+        self.dropped.update(reply.value for reply in found.values() if isinstance(reply, Dropped))
+        return [reply if isinstance(reply := found[key], str) else "" for key in keys]
+
+    def _keep(self, reasons: dict[str, str]) -> None:
+        if reasons:
+            path = f"{DROPPED_FOLDER}/{len(self._reasons):08}.json"
+            self._reporter.commit(stage_json(self._reporter, path, reasons))
+            self._reasons |= reasons
 
 
 def _finished(request: Request, reply: str) -> str:

@@ -22,6 +22,7 @@ from core.specs.probe import CLASSIFIERS, Classifier, Transfer
 Calls = dict[Classifier, NDArray[np.bool_]]
 """For each row, whether the classifier calls it parametric."""
 
+COLUMNS = {"squad": ("answers", "context"), "webquestions": ("answers",)}
 DEMONSTRATION = "Q: Who painted the Mona Lisa?\nA: Leonardo da Vinci\n\n"
 DEMONSTRATION_CONTEXT = (
     "Context: The Mona Lisa is a portrait that Leonardo da Vinci painted in Florence.\n"
@@ -42,6 +43,12 @@ def question_prompt(row: Row, context: str | None) -> str:
     )
 
 
+def check_transfer_sets(spec: Transfer, datasets: Datasets) -> None:
+    for field, needed in COLUMNS.items():
+        if dataset := getattr(spec, field):
+            _rows(datasets[dataset], 1, stream(0, "transfer"), *needed)
+
+
 def transfer_sets(
     spec: Transfer, datasets: Datasets, target: Target, seed: int
 ) -> dict[str, list[Prompt]]:
@@ -49,10 +56,10 @@ def transfer_sets(
     sets: dict[str, list[Prompt]] = {}
     if spec.squad:
         sets |= _squad_sets(
-            _rows(datasets[spec.squad], spec.limit, random, "answers", "context"), target, random
+            _rows(datasets[spec.squad], spec.limit, random, *COLUMNS["squad"]), target, random
         )
     if spec.webquestions:
-        rows = _rows(datasets[spec.webquestions], spec.limit, random, "answers")
+        rows = _rows(datasets[spec.webquestions], spec.limit, random, *COLUMNS["webquestions"])
         sets["webquestions"] = [
             Prompt(
                 question_prompt(row, None), tuple(row["answers"]), row["question"], True, "absent"

@@ -1,16 +1,18 @@
 """Random articles' openings, through the MediaWiki API."""
 
-import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import httpx
 
 from core.errors import JobFailed, first_line
 from core.hashing import json_hash
+from core.proxies import http_client
 from core.reporting import Reporter, Row, read_json, stage_json, stop_if_asked
 from core.specs.probe import Passages
 from core.version import VERSION
+from core.waiting import pause, retry_after
 
 QUERY = {
     "action": "query",
@@ -26,6 +28,7 @@ QUERY = {
     "maxlag": "5",
 }
 TRIES = 8
+MOST_WAIT_SECONDS = 3600
 BARREN_ANSWERS = 50
 PAGES_PER_COMMIT = 500
 
@@ -49,16 +52,21 @@ def sample_pages(
     barren = 0
 
     def commit() -> None:
+        nonlocal committed
         if len(pages) > committed:
             reporter.commit(
                 stage_json(
                     reporter, f"{folder}/{committed:07}.json", list(pages.values())[committed:]
                 )
             )
+        committed = len(pages)
 
     agent = f"knowlab/{VERSION} ({contact or 'a research tool'}) httpx/{httpx.__version__}"
-    with httpx.Client(headers={"User-Agent": agent}, timeout=30) as client:
-        answers = _answers(client, url)
+    # As bytes, since httpx takes only ASCII as text.
+    headers = {"User-Agent": agent.encode()}
+    with http_client(url, headers=headers, timeout=30) as client, ExitStack() as at_any_end:
+        at_any_end.callback(commit)
+        answers = _answers(client, url, reporter)
         # A small wiki runs out of pages.
         while found < spec.limit and barren < BARREN_ANSWERS:
             before = found
@@ -68,26 +76,24 @@ def sample_pages(
                     found += len(page["extract"].strip()) >= spec.min_characters
             barren = 0 if found > before else barren + 1
             reporter.progress("sampling pages", found, spec.limit)
-            if len(pages) - committed >= PAGES_PER_COMMIT or reporter.should_stop():
+            if len(pages) - committed >= PAGES_PER_COMMIT:
                 commit()
-                committed = len(pages)
-                stop_if_asked(reporter)
-    commit()
+            stop_if_asked(reporter)
     return list(pages.values())
 
 
-def _answers(client: httpx.Client, url: str) -> Iterator[list[Row]]:
+def _answers(client: httpx.Client, url: str, reporter: Reporter) -> Iterator[list[Row]]:
     """One request at a time, as Wikimedia asks."""
     continuation: dict[str, str] = {}
     while True:
-        answer = _get(client, url, QUERY | continuation)
+        answer = _get(client, url, QUERY | continuation, reporter)
         continuation = answer.get("continue", {})
         yield answer.get("query", {}).get("pages", [])
 
 
-def _get(client: httpx.Client, url: str, params: dict[str, str]) -> Any:
+def _get(client: httpx.Client, url: str, params: dict[str, str], reporter: Reporter) -> Any:
     for attempt in range(TRIES):
-        pause = 0.5 * 2**attempt
+        seconds = 0.5 * 2**attempt
         try:
             response = client.get(url, params=params)
             answer = response.json() if response.is_success else {}
@@ -104,7 +110,9 @@ def _get(client: httpx.Client, url: str, params: dict[str, str]) -> Any:
                 and not response.is_server_error
             ):
                 break
-            asked = response.headers.get("Retry-After", "")
-            pause = min(int(asked), 300) if asked.isdecimal() else pause
-        time.sleep(pause)
+            if (asked := retry_after(response.headers)) is not None:
+                seconds = asked
+        if seconds > MOST_WAIT_SECONDS or attempt == TRIES - 1:
+            break
+        pause(reporter, "waiting for the wiki (s)", seconds)
     raise JobFailed("wiki_unavailable", f"The wiki did not give its pages: {cause}")

@@ -1,6 +1,7 @@
 """What a writer does for the passage pipeline, and the writer that needs no language model."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
@@ -28,6 +29,13 @@ class Request(NamedTuple):
 
 class Writer(Protocol):
     name: str
+    dropped: Counter[str]
+    """How many replies were of no use, by the reason."""
+
+    def check(self) -> None:
+        """Fail now, if it would fail at its first task."""
+
+    def close(self) -> None: ...
 
     def select(
         self, passages: Sequence[str], candidates: Sequence[Sequence[Entity]]
@@ -48,6 +56,15 @@ class RuleWriter:
     """It reuses the passage's own sentences, so its prompts are less natural than a model's."""
 
     name = "rules, with no language model"
+
+    def __init__(self) -> None:
+        self.dropped: Counter[str] = Counter()
+
+    def check(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
 
     def select(
         self, passages: Sequence[str], candidates: Sequence[Sequence[Entity]]

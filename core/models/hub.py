@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +61,14 @@ class Models:
         if not source.hub:
             return self._local_folder(source, TOKENIZER, "tokenizer")
         pin = self._pinned(source, [TOKENIZER], "tokenizer")
-        small = replace(pin, files=list(filter(SMALL_FILE.fullmatch, pin.files)))
-        return self._await(self._look_ups.submit(_download, self._hub, small, source.revision))
+        folder = self._small_files(pin)
+        CachedRepository(pin.repository).name_commit(pin.commit, source.revision)
+        return folder
+
+    def config_folder(self, source: ModelSource) -> Path:
+        """A model's files but for its weights, which must exist and be within the limit."""
+        pin = self.pin(source)
+        return self._small_files(pin) if pin else self._local_folder(source)
 
     def revisions(self, source: ModelSource) -> list[str]:
         """A hub model's branches and tags, or a folder's subfolders that hold a model, by name.
@@ -124,6 +130,14 @@ class Models:
                 else:
                     report()
         return call.result()
+
+    def _small_files(self, pin: Pin) -> Path:
+        names = list(filter(SMALL_FILE.fullmatch, pin.files))
+        if not names:
+            raise MissingModel(f"{pin.repository} has weights, but no config.json")
+        return self._await(
+            self._look_ups.submit(self._hub.download, pin.repository, pin.commit, names)
+        )
 
     def _saved(self, path: str) -> dict[str, Any]:
         saved = self._reporter.saved

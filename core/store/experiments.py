@@ -12,7 +12,7 @@ from core.settings import Settings
 from core.specs.kinds import read_resolved
 from core.specs.overlays import merged
 from core.specs.planning import PlannedRun, new_id, plan
-from core.specs.probe import ProbeSpec
+from core.specs.services import service_faults
 from core.specs.submitted import NewExperiment
 from core.store import artifacts, runs
 from core.store.database import Database, now
@@ -160,11 +160,5 @@ def _dataset_hash(
 
 
 def _unnamed_services(run: PlannedRun, settings: Settings) -> Iterator[Fault]:
-    if isinstance(run.spec, ProbeSpec) and run.spec.passages:
-        for field, named in (("writer", settings.writers), ("wiki", settings.wikis)):
-            if (name := getattr(run.spec.passages, field)) and name not in named:
-                choices = ", ".join(named) or "none"
-                yield Fault(
-                    f"{run.pointer}/passages/{field}",
-                    f"The operator has named no {field} {name!r}; there are: {choices}",
-                )
+    for pointer, message in service_faults(run.spec, settings):
+        yield Fault(run.pointer + pointer, message)

@@ -1,23 +1,32 @@
+import json
 import re
+import shutil
+from types import SimpleNamespace
 
 import pytest
+import sentencepiece
+from transformers import DebertaV2Config, DebertaV2Model
 
-from core.attribution.encoders import Entity, Recogniser, Synonyms
+from core.attribution.encoders import Embedder, Entity, Recogniser, Synonyms
 from core.attribution.from_passages import Pipeline
 from core.attribution.prompts import Drops
 from core.attribution.target import Target
 from core.attribution.wiki import sample_pages
 from core.attribution.writers import open_writer
 from core.attribution.writing import Request
-from core.errors import JobFailed
+from core.errors import Invalid, JobFailed, KnowlabError
 from core.local import LocalReplies, LocalReporter
 from core.matching import matches
 from core.models.hub import Models
-from core.models.loading import LanguageModel
-from core.reporting import Stopped
+from core.models.loading import LanguageModel, load_tokenizer
+from core.reporting import Stopped, read_json
 from core.settings import Settings
-from core.specs.probe import Passages
-from tests.support.stand_ins import Chat, Wiki
+from core.specs.overlays import merged
+from core.specs.probe import Passages, ProbeSpec
+from core.specs.services import service_faults
+from knowlab import science
+from tests.support import experiment
+from tests.support.stand_ins import Chat, Hub, StandIn, Wiki
 
 KEY = "sk-not-for-logs"
 PASSAGES = [
@@ -76,9 +85,10 @@ def helpers(hub_model):
 def prompts_by(writer, helpers, tmp_path):
     model, recogniser, synonyms = helpers
     drops, target = Drops(), Target(model, "smol", LocalReporter(tmp_path), 10, synonyms=synonyms)
-    prompts = Pipeline(
-        Passages(min_characters=50), 0, target, recogniser, synonyms, writer, drops
-    ).prompts(PASSAGES)
+    pipeline = Pipeline(
+        Passages(min_characters=50), 0, target.reporter, recogniser, synonyms, writer
+    )
+    prompts = pipeline.write(PASSAGES).prompts(target, drops)
     assert all(
         matches(prompt.text, prompt.answers) == (prompt.source == "contextual")
         for prompt in prompts
@@ -180,3 +190,148 @@ def test_a_wiki_is_paged_through_politely_and_only_once(tmp_path, limit, found):
     assert sum(len(row["text"]) >= 300 for row in rows) == found
     assert len(wiki.requests) == calls or limit > found
     assert re.match(r"knowlab/\S+ \(lab@example.org\)", wiki.requests[0].headers["User-Agent"])
+
+
+def test_a_wikis_long_wait_can_be_stopped_and_keeps_the_pages_so_far(tmp_path, monkeypatch):
+    class Tiring(Wiki):
+        def answer(self, request):
+            is_tired = len(self.requests) > 3
+            return (429, {}, {"Retry-After": 600}) if is_tired else super().answer(request)
+
+    pages = [{"title": f"Page {number}", "text": "word" * 100} for number in range(30)]
+    reporter, reports = LocalReporter(tmp_path), []
+    reporter.progress = lambda *report: reports.append(report)
+    reporter.should_stop = lambda: ("waiting for the wiki (s)", 1, 600) in reports
+    with StandIn() as proxy, Tiring(pages) as wiki:
+        proxy.catch_all(monkeypatch)
+        with pytest.raises(Stopped):
+            sample_pages(wiki.url, "zo\u00eb@example.org", Passages(), 0, reporter)
+        assert len(wiki.requests) == 4 and not proxy.requests
+    (saved,) = reporter.saved.paths("cache")
+    assert read_json(reporter.saved, saved) == pages[:7]
+
+
+def test_wikipedia_needs_a_contact_at_submit(embedded, tmp_path):
+    spec = {"kind": "probe", "model": {"folder": "any"}, "passages": {"wiki": "wikipedia"}}
+    response = embedded.http.post("/v1/experiments", json=experiment(spec))
+    with pytest.raises(Invalid, match=r"^/passages/wiki: .*Set KNOWLAB_WIKI_CONTACT") as local:
+        science.run(spec, tmp_path / "run")
+    assert response.status_code == 422 and f"/runs/0{local.value}" in response.text
+
+
+@pytest.mark.parametrize(
+    ("url", "contact", "is_refused"),
+    [
+        ("https://de.wikipedia.org/w/api.php", "our lab", True),
+        ("https://de.wikipedia.org/w/api.php", "lab@example.org", False),
+        ("https://en.wikivoyage.org/w/api.php", "https://example.org/lab", False),
+        ("https://en.wikivoyage.org/w/api.php", "", True),
+        ("https://wiki.example.org/api.php", "", False),
+    ],
+)
+def test_only_wikimedias_sites_need_a_contact(url, contact, is_refused):
+    spec = ProbeSpec(model={"hub": "a/b"}, passages={"wiki": "w"})
+    settings = Settings(wikis={"w": url}, wiki_contact=contact)
+    assert bool(list(service_faults(spec, settings))) == is_refused
+
+
+@pytest.fixture(scope="module")
+def deberta(tmp_path_factory):
+    """Like DeBERTa-v3 on the hub: an spm.model is all that its tokenizer has."""
+    folder = tmp_path_factory.mktemp("deberta")
+    with (folder / "spm.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(row["text"] for row in PASSAGES),
+            model_writer=file,
+            vocab_size=70,
+            minloglevel=2,
+            **{"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3},
+            **{"pad_piece": "[PAD]", "bos_piece": "[CLS]", "eos_piece": "[SEP]"},
+            unk_piece="[UNK]",
+        )
+    (folder / "tokenizer_config.json").write_text('{"do_lower_case": false, "vocab_type": "spm"}')
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    DebertaV2Model(DebertaV2Config(vocab_size=80, num_hidden_layers=1, **sizes)).save_pretrained(
+        folder
+    )
+    return folder
+
+
+def test_an_encoder_whose_tokenizer_is_only_a_sentencepiece_model_works(deberta):
+    texts = ["The tower is of iron.", "It closed long ago."]
+    pieces = sentencepiece.SentencePieceProcessor(str(deberta / "spm.model")).encode(texts)
+    assert load_tokenizer(deberta)(texts).input_ids == [[1, *own, 2] for own in pieces]
+    assert Embedder(deberta).embed(texts).shape == (2, 8)
+
+
+@pytest.fixture
+def lab(hub_model, byte_level, deberta, tmp_path, monkeypatch):
+    """The three outside servers, and a spec that uses them all."""
+    for name, folder in {
+        "entities": hub_model("dslim/bert-base-NER"),
+        "synonyms": hub_model("cross-encoder/stsb-roberta-base"),
+    }.items():
+        (tmp_path / name).symlink_to(folder)
+    broken = shutil.copytree(deberta, tmp_path / "broken")
+    (broken / "spm.model").unlink()
+    strange = shutil.copytree(deberta, tmp_path / "strange")
+    (strange / "config.json").write_text('{"model_type": "unheard-of"}')
+    revisions = {"main": byte_level.folder / "checkpoints/step-6", "encoder": deberta}
+    with (
+        Hub(revisions | {"broken": broken, "strange": strange}) as hub,
+        hub.as_the_hub(tmp_path / "hub"),
+        Wiki(PASSAGES) as wiki,
+        Chat(lambda message: reply(message) if "Passage" in message else "Edinburgh", KEY) as chat,
+    ):
+        named = {"model": "m", "base_url": chat.url}
+        writers = {"good": named | {"api_key": KEY}, "keyless": named}
+        monkeypatch.setenv("KNOWLAB_WRITERS", json.dumps(writers))
+        monkeypatch.setenv("KNOWLAB_WIKIS", json.dumps({"ours": wiki.url}))
+        monkeypatch.setenv("KNOWLAB_MODEL_FOLDER", str(tmp_path))
+        spec = {
+            "kind": "probe",
+            "model": {"hub": Hub.REPOSITORY},
+            "encoder": {"hub": Hub.REPOSITORY, "revision": "encoder"},
+            "passages": {
+                "wiki": "ours",
+                "limit": 2,
+                "min_characters": 50,
+                "writer": "good",
+                "entity_model": {"folder": "entities"},
+                "synonym_model": {"folder": "synonyms"},
+            },
+        }
+        yield SimpleNamespace(hub=hub, wiki=wiki, chat=chat, spec=spec)
+
+
+def test_all_passages_are_fetched_and_written_before_the_probed_models_weights(lab, tmp_path):
+    def calls():
+        return len(lab.wiki.requests), len(lab.chat.requests)
+
+    at_weights, whole = [], lab.chat.reply
+    lab.hub.on_weights = lambda: at_weights.append(calls())
+    lab.chat.reply = lambda message: "<think>" if message.startswith("Alice") else whole(message)
+    with pytest.raises(JobFailed, match="a probe needs"):  # Two passages are too few.
+        science.run(lab.spec, tmp_path / "run")
+    assert lab.hub.downloads() == ["encoder", "main"] and at_weights == [calls()] * 2
+    drops = json.loads((tmp_path / "run/tables/drops/step-0.json").read_bytes())
+    asked = {json.loads(request.body)["messages"][-1]["content"] for request in lab.chat.requests}
+    dialogues = [message for message in asked if message.startswith("Alice")]
+    assert [row["dropped"] for row in drops if "writer" in row["stage"]] == [len(dialogues)]
+
+
+def test_a_small_fault_is_found_before_any_weights_or_passages_are_fetched(lab, tmp_path):
+    (no_contexts := tmp_path / "qa.csv").write_text("question,answer\nWho?,She\n")
+    faults = {
+        "has no lab/tiny at gone": {"encoder": {"revision": "gone"}},
+        "lab/tiny: The model has no tokenizer": {"encoder": {"revision": "broken"}},
+        "can't load lab/tiny": {"model": {"revision": "strange"}},
+        "no model at the revision main": {"passages": {"synonym_model": {"folder": "gone"}}},
+        "named no writer 'other'": {"passages": {"writer": "other"}},
+        "AuthenticationError 401": {"passages": {"writer": "keyless"}},
+        "questions with answers and context": {"transfer": {"squad": no_contexts}},
+    }
+    for number, (message, change) in enumerate(faults.items()):
+        with pytest.raises(KnowlabError, match=message):
+            science.run(merged(lab.spec, change), tmp_path / f"run {number}")
+    assert not lab.hub.downloads() and not lab.wiki.requests

@@ -50,6 +50,13 @@ class StandIn:
     def answer(self, request):
         return 200, {}, {}
 
+    def catch_all(self, monkeypatch):
+        """Be the environment's proxy for every host."""
+        for name in ("http_proxy", "HTTP_PROXY"):
+            monkeypatch.setenv(name, self.url)
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+
 
 class Hub(StandIn):
     """One repository, whose revisions are folders. A revision's weights can be made to fail.
@@ -132,7 +139,10 @@ class Hub(StandIn):
 
 
 class Chat(StandIn):
-    """Chat completions, from a function of the last message. The first `busy` calls get a 429."""
+    """Chat completions, from a function of the last message. The first `busy` calls get a 429.
+
+    The function gives the reply's text, or a whole choice.
+    """
 
     def __init__(self, reply, key, busy=0):
         self.reply, self.key, self.busy = reply, key, busy
@@ -142,11 +152,43 @@ class Chat(StandIn):
             return 401, {"error": {"message": f"Incorrect API key: {given}"}}, {}
         if len(self.requests) <= self.busy:
             return 429, {"error": {"message": "Slow down"}}, {"retry-after-ms": 10}
-        message = {
-            "role": "assistant",
-            "content": self.reply(json.loads(request.body)["messages"][-1]["content"]),
-        }
-        return 200, {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}, {}
+        return self.complete(json.loads(request.body))
+
+    def complete(self, asked):
+        choice = self.reply(asked["messages"][-1]["content"])
+        if isinstance(choice, str):
+            choice = {"message": {"content": choice}, "finish_reason": "stop"}
+        return 200, {"choices": [{"index": 0} | choice]}, {}
+
+
+class Reasoner(Chat):
+    """It spends `thought` tokens before its reply, and takes the parameters of its `server`."""
+
+    def __init__(self, reply, key, server, thought=1000, context=100_000):
+        super().__init__(reply, key)
+        self.server, self.thought, self.context = server, thought, context
+
+    def complete(self, asked):
+        def refusal(message):
+            return 400, {"error": {"message": message}}, {}
+
+        if self.server == "openai":
+            if "max_tokens" in asked:
+                return refusal("'max_tokens' is not supported here; use 'max_completion_tokens'")
+            if asked.get("temperature", 1) != 1:
+                return refusal("'temperature' can only be 1")
+        elif "max_completion_tokens" in asked:
+            return refusal("Extra inputs are not permitted")
+        limit = asked.get("max_tokens") or asked["max_completion_tokens"]
+        if limit > self.context:
+            return refusal(f"'max_tokens' is too large for a context length of {self.context}")
+        opening, close = {"tags": ("<think>Hm", "</think>\n"), "end tag": ("Hm", "</think>")}.get(
+            self.server, ("", "")
+        )
+        is_whole = limit > self.thought
+        text = opening + (close + self.reply(asked["messages"][-1]["content"]) if is_whole else "")
+        choice = {"message": {"content": text}, "finish_reason": "stop" if is_whole else "length"}
+        return 200, {"choices": [choice]}, {}
 
 
 class Wiki(StandIn):

@@ -1,0 +1,22 @@
+"""What can be known of a model from its small files, before its weights are fetched."""
+
+from transformers import AutoConfig, PreTrainedTokenizerBase
+
+from core.errors import JobFailed, first_line
+from core.models.hub import Models
+from core.models.loading import load_tokenizer
+from core.specs.base import ModelSource
+
+
+def check_model(models: Models, source: ModelSource) -> PreTrainedTokenizerBase:
+    """Pin the model, and open its config and its tokenizer."""
+    folder = models.config_folder(source)
+    try:
+        AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        return load_tokenizer(folder)
+    except JobFailed as error:
+        raise JobFailed(error.code, f"{source.label}: {error}") from error
+    except (ValueError, OSError) as error:
+        raise JobFailed(
+            "bad_model", f"transformers can't load {source.label}: {first_line(error)[:300]}"
+        ) from error
