@@ -14,6 +14,8 @@ x-knowlab: &knowlab
   AWS_EC2_METADATA_DISABLED: "true"
   KNOWLAB_WEBHOOK_URL: ${KNOWLAB_WEBHOOK_URL:-}
   KNOWLAB_WRITERS: ${KNOWLAB_WRITERS:-}
+  KNOWLAB_WIKIS: ${KNOWLAB_WIKIS:-}
+  KNOWLAB_WIKI_CONTACT: ${KNOWLAB_WIKI_CONTACT:-}
 
 x-worker-environment: &worker-environment
   <<: *knowlab

@@ -1,6 +1,6 @@
-# The second paper, on its three models. The operator must have named a writer `gpt-4o-mini`, and
-# the workers need an HF_TOKEN that may read Llama and Mistral. Put SQuAD's dev-v1.1.json and
-# WebQuestions' test set beside this file, or give the ids of uploaded ones.
+# The second paper, on its three models. The operator must have named a writer `gpt-4o-mini` and
+# set KNOWLAB_WIKI_CONTACT, and the workers need an HF_TOKEN that may read Llama and Mistral. Put
+# SQuAD's dev-v1.1.json and WebQuestions' test set beside this file, or give uploaded ones' ids.
 name: AttriWiki (paper)
 runs:
   - name: probe
