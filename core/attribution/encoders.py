@@ -1,7 +1,7 @@
 """The small helper models: entity recognition, name similarity, and text embeddings."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from transformers import (
 )
 
 from core.errors import JobFailed
-from core.models.batching import batches_by_length
+from core.models.batching import Footprint, in_batches
 from core.models.loading import load_model, load_tokenizer, weights_hash
 
 TOKENS_PER_BATCH = 4096
@@ -47,11 +47,16 @@ class _Helper:
 
     @torch.no_grad()
     def _each(self, encoded: Any, read: Callable[[Any], torch.Tensor]) -> NDArray[np.float32]:
-        found: dict[int, NDArray[np.float32]] = {}
-        for indices in batches_by_length(list(map(len, encoded["input_ids"])), TOKENS_PER_BATCH):
+        def compute(indices: list[int]) -> dict[int, NDArray[np.float32]]:
             rows = [{name: column[index] for name, column in encoded.items()} for index in indices]
-            batch = self._tokenizer.pad(rows, return_tensors="pt").to(self._model.device)
-            found |= dict(zip(indices, read(self._model(**batch)).cpu().numpy(), strict=True))
+            batch = self._tokenizer.pad(rows, padding_side="right", return_tensors="pt")
+            values = read(self._model(**batch.to(self._model.device)))
+            # A copy, as a view would keep the whole batch's states.
+            return dict(zip(indices, values.cpu().numpy().copy(), strict=True))
+
+        rows_of = partial(Footprint(self._model).rows, max_tokens=TOKENS_PER_BATCH)
+        batches = in_batches(list(map(len, encoded["input_ids"])), rows_of, compute)
+        found = {index: value for batch in batches for index, value in batch.items()}
         return np.stack([found[index] for index in range(len(found))])
 
 

@@ -10,12 +10,22 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 from torch import Tensor
 
-from core.models.devices import best_device
+from core.models.devices import best_device, free_card_bytes
 
 Rows = NDArray[np.int64]
 TENSOR = "states"
 HOST_BYTES = 2 * 2**30
+# Left free on a card, for the probes, a helper model that loads later, and decoding.
+CARD_RESERVE_BYTES = 4 * 2**30
 ROWS_AT_ONCE = 256
+
+
+def place_for(size_bytes: int, host_bytes: int = HOST_BYTES) -> torch.device | None:
+    """Where states of this size are held, unless they stay on disk."""
+    device = best_device()
+    if device.type == "cuda" and size_bytes <= (free_card_bytes() - CARD_RESERVE_BYTES) // 2:
+        return device
+    return torch.device("cpu") if size_bytes <= host_bytes else None
 
 
 class Shards:
@@ -36,11 +46,10 @@ class Shards:
             for file, shape in zip(files, shapes, strict=True)
         ]
         rows = sum(shape[0] for shape in shapes)
-        room = torch.cuda.mem_get_info()[0] // 2 if self._device.type == "cuda" else host_bytes
         self._loaded: Tensor | None = None
-        if rows * self._row_bytes <= room:
+        if place := place_for(rows * self._row_bytes, host_bytes):
             self._loaded = torch.empty(
-                (rows, self.layers, self.width), dtype=self._dtype, device=self._device
+                (rows, self.layers, self.width), dtype=self._dtype, device=place
             )
             for start in range(0, rows, ROWS_AT_ONCE):
                 self._loaded[start : start + ROWS_AT_ONCE] = self._read(
@@ -50,7 +59,8 @@ class Shards:
     def take(self, rows: Rows) -> Tensor:
         if self._loaded is None:
             return self._read(rows).to(self._device).float()
-        return self._loaded.index_select(0, torch.as_tensor(rows, device=self._device)).float()
+        chosen = torch.as_tensor(rows, device=self._loaded.device)
+        return self._loaded.index_select(0, chosen).to(self._device).float()
 
     def _read(self, rows: Rows) -> Tensor:
         # Plain reads, not a memory map, whose pages would count as this process's memory.

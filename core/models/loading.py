@@ -8,20 +8,24 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file
 from transformers import (
+    AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
+    PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
+from transformers.integrations import hub_kernels
 
 from core.errors import JobFailed
 from core.models.decoding_cache import use_shared_keys
 from core.models.devices import best_device
-from core.models.generation import last_states
+from core.models.generation import Decoder
 from core.models.matmul import use_fast_linear
 from core.specs.base import Precision
 
@@ -48,10 +52,8 @@ class LanguageModel:
     @cached_property
     def state_shape(self) -> tuple[int, int]:
         """The layers and the width of a kept state. Configs don't tell, so one token is read."""
-        token = torch.zeros((1, 1), dtype=torch.long, device=self.network.device)
-        with torch.no_grad():
-            output = self.network(token, output_hidden_states=True, use_cache=False)
-        _, layers, width = last_states(output.hidden_states).shape
+        (completion,) = Decoder(self.network, 1, keep_states=True).complete([[0]])
+        layers, width = completion.states[0].shape
         return layers, width
 
     def encode(self, texts: list[str]) -> list[list[int]]:
@@ -125,14 +127,24 @@ def load_causal_model(folder: Path, precision: Precision = "float32") -> PreTrai
 
 def load_model(auto_class: Any, folder: Path, precision: Precision = "float32") -> PreTrainedModel:
     try:
-        loaded, report = auto_class.from_pretrained(
-            folder,
-            dtype=getattr(torch, precision),
-            device_map=best_device(),
-            trust_remote_code=False,
-            use_kernels=False,  # They are code from the hub.
-            output_loading_info=True,
-        )
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        _undo_quantization(config)
+        # Some versions of transformers drop a cap on the scores unless attention is unfused.
+        is_capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+        # Kernels are code from the hub. A config can name them, and RWKV asks for one unbidden.
+        refusal = ValueError("it needs code from the hub")
+        with patch.object(hub_kernels, "get_kernel_hub", side_effect=refusal, create=True):
+            loaded, report = auto_class.from_pretrained(
+                folder,
+                config=config,
+                dtype=getattr(torch, precision),
+                device_map=best_device(),
+                trust_remote_code=False,
+                use_kernels=False,
+                attn_implementation="eager" if is_capped else None,
+                experts_implementation=None,
+                output_loading_info=True,
+            )
     except (ValueError, OSError) as error:
         raise JobFailed(
             "bad_model", f"transformers can't load the model: {str(error)[:300]}"
@@ -145,6 +157,17 @@ def load_model(auto_class: Any, folder: Path, precision: Precision = "float32") 
     model: PreTrainedModel = loaded
     use_fast_linear(model)
     return model
+
+
+def _undo_quantization(config: PreTrainedConfig) -> None:
+    """Have the weights unpacked as they load. Packed ones need kernels from the hub."""
+    for part in (config, config.get_text_config()):
+        if quantization := getattr(part, "quantization_config", None):
+            if (method := quantization.get("quant_method")) not in ("fp8", "mxfp4"):
+                raise JobFailed(
+                    "bad_model", f"The model is quantized with {method}; use its original weights"
+                )
+            quantization["dequantize"] = True
 
 
 def weights_hash(folder: Path) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from core.errors import JobFailed
-from core.models.batching import Tokens
-from core.models.trees import Forest, Tree, forests
+from core.models.batching import Footprint, Tokens, in_batches
+from core.models.trees import TOKENS_PER_BATCH, Forest, Tree, can_read_trees, forests
 
 LOGITS_AT_ONCE = 2**26
 
@@ -36,6 +37,7 @@ class Scores:
 
 class _Batch(NamedTuple):
     forest: Forest
+    bounds: NDArray[np.int64]  # [row + 1]: where each row's answer tokens start
     readouts: Tensor  # [answer token]: index into the flattened rows
     targets: Tensor  # [answer token]
     destinations: NDArray[np.int64]  # [answer token]: index among all answers' tokens
@@ -45,6 +47,8 @@ class Scorer:
     """Lays groups of questions out once, to score them on any number of checkpoints."""
 
     def __init__(self, groups: Sequence[Sequence[Question]], device: torch.device) -> None:
+        self._questions = [question for group in groups for question in group]
+        self._longest = max(len(prompt) + len(answer) for prompt, answer in self._questions)
         lengths = [[len(answer) for _, answer in group] for group in groups]
         self._answer_bounds = np.cumsum([0, *(length for each in lengths for length in each)])
         group_bounds = np.cumsum([0, *map(sum, lengths)])
@@ -65,19 +69,19 @@ class Scorer:
             destinations = np.concatenate(
                 [np.arange(*group_bounds[i : i + 2]) for i in forest.indices]
             )
+            bounds = np.cumsum([0, *(sum(lengths[i]) for i in forest.indices)])
             self._batches.append(
-                _Batch(forest, torch.tensor(readouts), torch.tensor(targets), destinations)
+                _Batch(forest, bounds, torch.tensor(readouts), torch.tensor(targets), destinations)
             )
 
     @torch.no_grad()
     def __call__(self, model: PreTrainedModel) -> Scores:
-        by_token = np.empty((3, self._answer_bounds[-1]))
-        for batch in self._batches:
-            states = batch.forest.run(model).last_hidden_state.flatten(0, 1)[batch.readouts]
-            size = LOGITS_AT_ONCE // model.config.vocab_size
-            parts = zip(states.split(size), batch.targets.to(model.device).split(size), strict=True)
-            scores = torch.cat([_score_tokens(model, *part) for part in parts], 1)
-            by_token[:, batch.destinations] = scores.cpu().numpy()
+        if can_read_trees(model, self._longest):
+            by_token = np.empty((3, self._answer_bounds[-1]))
+            for batch in self._batches:
+                by_token[:, batch.destinations] = _score_trees(model, batch)
+        else:
+            by_token = np.hstack([_score_alone(model, each) for each in self._questions])
         if not np.isfinite(by_token).all():
             raise JobFailed(
                 "diverged",
@@ -93,8 +97,36 @@ class Scorer:
         )
 
 
-def _score_tokens(model: PreTrainedModel, states: Tensor, targets: Tensor) -> Tensor:
-    logits = model.get_output_embeddings()(states)  # [token, vocabulary]
+def _score_trees(model: PreTrainedModel, batch: _Batch) -> NDArray[np.float64]:
+    _, rows, width = batch.forest.layout.shape
+    most_answer_tokens = int(np.diff(batch.bounds).max())
+    footprint = Footprint(model, logit_copies=3 * most_answer_tokens)
+
+    def score(some: list[int]) -> Tensor:
+        first, stop = some[0], some[-1] + 1
+        tokens = slice(batch.bounds[first], batch.bounds[stop])
+        states = batch.forest.part(slice(first, stop)).run(model).last_hidden_state.flatten(0, 1)
+        states = states[batch.readouts[tokens] - first * width]
+        size = LOGITS_AT_ONCE // model.config.vocab_size
+        parts = zip(states.split(size), batch.targets[tokens].split(size), strict=True)
+        head = model.get_output_embeddings()
+        return torch.cat([_score_tokens(head(part), targets) for part, targets in parts], 1).cpu()
+
+    max_tokens = TOKENS_PER_BATCH[model.device.type]
+    scores = in_batches([width] * rows, partial(footprint.rows, max_tokens=max_tokens), score)
+    return torch.cat(list(scores), 1).double().numpy()
+
+
+def _score_alone(model: PreTrainedModel, question: Question) -> NDArray[np.float64]:
+    prompt, answer = question
+    tokens = torch.tensor([(prompt + answer)[:-1]], device=model.device)
+    logits = model(input_ids=tokens, use_cache=False).logits[0, -len(answer) :]
+    return _score_tokens(logits, torch.tensor(answer)).cpu().double().numpy()
+
+
+def _score_tokens(logits: Tensor, targets: Tensor) -> Tensor:
+    """[3, token], of logits that are [token, vocabulary]."""
+    targets = targets.to(logits.device)
     log_probabilities = logits.float().log_softmax(dim=-1)
     return torch.stack(
         [

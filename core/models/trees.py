@@ -16,8 +16,15 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from core.models.batching import Tokens, batches_by_length
+from core.models.families import way_to_decode
 
 TOKENS_PER_BATCH = {"cpu": 2048, "cuda": 32_768}
+
+
+def can_read_trees(model: PreTrainedModel, length: int) -> bool:
+    """Other families may have windows or recurrent states, which a tree's mask would not honour."""
+    config = model.config
+    return config.model_type in ("gpt2", "gpt_neox") and way_to_decode(config, length) == "padded"
 
 
 class Tree:
@@ -31,7 +38,7 @@ class Tree:
         path: list[int] = []
         for index in sorted(range(len(sequences)), key=sequences.__getitem__):
             sequence = sequences[index]
-            shared = _shared_length(previous, sequence)
+            shared = shared_length(previous, sequence)
             self._close(path[shared:])
             path[shared:] = range(len(self.tokens), len(self.tokens) + len(sequence) - shared)
             self.tokens += sequence[shared:]
@@ -46,7 +53,7 @@ class Tree:
             self.subtree_ends[node] = len(self.tokens)
 
 
-def _shared_length(first: Tokens, second: Tokens) -> int:
+def shared_length(first: Tokens, second: Tokens) -> int:
     differences = compress(count(), map(operator.ne, first, second))
     return next(differences, min(len(first), len(second)))
 
@@ -56,6 +63,9 @@ class Forest(NamedTuple):
 
     indices: list[int]
     layout: Tensor  # [3, row, node]: tokens, depths and subtree ends
+
+    def part(self, rows: slice) -> "Forest":
+        return Forest(self.indices[rows], self.layout[:, rows])
 
     def run(self, model: PreTrainedModel, **options: Any) -> Any:
         tokens, depths, subtree_ends = self.layout.to(model.device).long()

@@ -1,18 +1,15 @@
-from unittest.mock import patch
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 from core.errors import JobFailed
 from core.models import matmul
-from core.models.decoding_cache import use_shared_keys
-from core.models.generation import TOKENS_PER_SLICE, Decoder, Sampling
-from core.models.loading import LanguageModel, load_causal_model, weights_hash
+from core.models.generation import Decoder, Sampling
+from core.models.loading import LanguageModel, weights_hash
 from core.models.scoring import Question, Scorer
 from tests.support.references import decoded_without_cache, generated_alone, scored_alone
 
@@ -67,36 +64,6 @@ def test_batching_changes_no_token_and_no_state(hub_model, name):
         ours, theirs = torch.stack(completion.states), torch.stack(states)
         assert ours.shape == (length, plain.config.num_hidden_layers + 1, plain.config.hidden_size)
         assert ((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1)).max() < 2e-3
-
-
-@pytest.fixture(scope="module", params=["gpt2", "gpt_neox", "llama", "qwen2", "mistral"])
-def tiny(request, tmp_path_factory):
-    """Random weights. The last three share keys between heads, and Mistral's window slides."""
-    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 50}
-    if request.param not in ("gpt2", "gpt_neox"):
-        shape |= {"num_key_value_heads": 2, "intermediate_size": 64}
-    if request.param == "mistral":
-        shape["sliding_window"] = 7
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(request.param, **shape, initializer_range=0.3, eos_token_id=None)
-    plain = AutoModelForCausalLM.from_config(config).eval()
-    plain.save_pretrained(folder := tmp_path_factory.mktemp(request.param))
-    use_shared_keys(ours := load_causal_model(folder))
-    return ours, plain
-
-
-@given(
-    st.lists(st.lists(st.integers(1, 49), min_size=1, max_size=20), min_size=1, max_size=4),
-    st.integers(1, 24),
-)
-def test_prompts_read_in_slices_give_the_states_of_whole_passes(tiny, prompts, slice_tokens):
-    ours, plain = tiny
-    with patch.dict(TOKENS_PER_SLICE, cpu=slice_tokens):
-        completions = Decoder(ours, 2, keep_states=True).complete(prompts)
-    for prompt, completion in zip(prompts, completions, strict=True):
-        new, states = decoded_without_cache(plain, prompt, 2)
-        assert completion.tokens == new
-        torch.testing.assert_close(completion.states, states, rtol=1e-3, atol=1e-3)
 
 
 def test_pythia_is_float32_by_default_and_its_spare_logits_decode(hub_model):

@@ -1,6 +1,7 @@
 """The plain, slow ways that the fast paths are checked and timed against."""
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 
 @torch.no_grad()
@@ -42,6 +43,7 @@ def decoded_without_cache(model, prompt, new_tokens):
         output = model(
             torch.tensor([tokens], device=model.device), output_hidden_states=True, use_cache=False
         )
-        states.append(torch.stack([layer[0, -1] for layer in output.hidden_states]).cpu())
+        layers = [layer[0, -1] for layer in output.hidden_states]
+        states.append(pad_sequence(layers, batch_first=True).cpu())
         tokens.append(output.logits[0, -1].argmax().item())
     return tokens[len(prompt) :], states
