@@ -150,7 +150,7 @@ class HubClient:
             reraise=True,
         )
         try:
-            return retrying(self._within_rate_limit, call, what)
+            return retrying(lambda: self._within_rate_limit(call, what))
         except Exception as error:
             if _may_pass(error):
                 raise JobFailed(
