@@ -15,7 +15,7 @@ from core.datasets import limits
 from core.datasets.kinds import Kind
 from core.datasets.layout import Layout, Record
 from core.datasets.limits import Budget, require_unpacked_size
-from core.datasets.records import read_json, read_json_lines
+from core.datasets.records import read_json
 from core.datasets.tables import read_table
 from core.datasets.text import decoded
 from core.errors import Invalid
@@ -71,6 +71,8 @@ def read_upload(
     layout = Layout(kind, columns)
     if content.startswith(GZIP):
         content = _unpacked(content)
+    if not content:
+        raise Invalid.at("", "The file is empty")
     budget, rows = Budget(len(content)), []
     try:
         for record in _records(content, format, encoding, layout, budget):
@@ -100,7 +102,7 @@ def _records(
     for signature, cause in UNREAD_SIGNATURES.items():
         if content.startswith(signature):
             raise Invalid.at("", f"The file is {cause}")
-    # These two libraries are slow to import, and most processes never need them.
+    # Few processes need these two, and openpyxl is slow to import.
     if format == "parquet" or (content.startswith(PARQUET) and content.endswith(PARQUET)):
         from core.datasets.parquet import read_parquet
 
@@ -116,4 +118,4 @@ def _records(
     text = decoded(content, encoding)
     if format in ("csv", "tsv"):
         return read_table(text, layout, budget, "," if format == "csv" else "\t")
-    return (read_json if format == "json" else read_json_lines)(text, layout, budget)
+    return read_json(text, layout, budget, is_named_lines=format == "jsonl")

@@ -1,85 +1,95 @@
-"""Parquet. A value that repeats is stored once, so sizes are checked before it is written out."""
+"""Parquet, which a process of its own unpacks to JSON Lines.
 
+Arrow aborts on some damaged files, and a file's own account of its sizes can't bound its memory:
+a value that repeats is stored once. Neither may harm the service.
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-
 from core.datasets import limits
+from core.datasets.cells import BadCell, as_text
 from core.datasets.layout import Layout, Record
-from core.datasets.limits import Allowance, Budget, require_at_most, require_unpacked_size
+from core.datasets.limits import Budget
 from core.datasets.nesting import Flattener
-from core.errors import Invalid, first_line
+from core.datasets.records import require_few_values
+from core.errors import Invalid, TooLarge
 
-BATCH_ROWS = 4096
+BATCH_ROWS = 256
+MEMORY_BYTES = 2**30
+EXIT_TOO_LARGE = 3
+# By default, these libraries reserve memory that they don't use, which would count to the limit.
+THRIFTY = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def read_parquet(content: bytes, layout: Layout, budget: Budget) -> Iterator[Record]:
-    return Flattener(layout, budget).records(
-        (f"Row {number}", row) for number, row in enumerate(_rows(content), start=1)
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", __name__, str(limits.MAX_ROWS), str(limits.MAX_BYTES)],
+        input=content,
+        capture_output=True,
+        env=os.environ | THRIFTY,
     )
-
-
-def _rows(content: bytes) -> Iterator[dict[str, Any]]:
-    text_bytes = Allowance(limits.MAX_TEXT_BYTES, "bytes when unpacked")
-    try:
-        for batch in _batches(content):
-            text_bytes.spend(sum(map(_written_out_size, batch.columns)))
-            yield from batch.to_pylist()
-    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise Invalid.at(
-            "", f"The file is not Parquet, or is damaged ({first_line(error)[:200]})"
-        ) from None
-
-
-def _batches(content: bytes) -> Any:
-    metadata = pq.read_metadata(pa.BufferReader(content))
-    require_at_most(metadata.num_rows, limits.MAX_ROWS, "rows")
-    chunks = [
-        (metadata.schema.column(column), metadata.row_group(group).column(column))
-        for group in range(metadata.num_row_groups)
-        for column in range(metadata.num_columns)
-    ]
-    require_at_most(
-        sum(chunk.num_values for _, chunk in chunks),
-        limits.MAX_VALUES,
-        "values in a Parquet file; remove the columns that it does not use",
-    )
-    require_unpacked_size(
-        sum(
-            max(chunk.total_uncompressed_size, chunk.num_values * column.length)
-            for column, chunk in chunks
+    if done.returncode == EXIT_TOO_LARGE:
+        raise TooLarge(
+            f"A dataset may have at most {limits.MAX_ROWS:,} rows, and {limits.MAX_BYTES:,} bytes "
+            "when unpacked; remove the columns that it does not use"
         )
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
+        raise Invalid.at("", f"The file is not Parquet, or is damaged ({cause[:200]})")
+    return Flattener(layout, budget).records(
+        (f"Row {number}", _parsed(line.decode(errors="surrogatepass")))
+        for number, line in enumerate(BytesIO(done.stdout), start=1)
     )
-    # Each value of this encoding may repeat most of the one before, so few are read at a time.
-    longest = max(
-        (
-            chunk.total_uncompressed_size * chunk.num_values // max(metadata.num_rows, 1)
-            for _, chunk in chunks
-            if "DELTA_BYTE_ARRAY" in chunk.encodings
-        ),
-        default=1,
-    )
-    require_unpacked_size(longest)
-    file = pq.ParquetFile(
-        pa.BufferReader(content),
-        metadata=metadata,
-        read_dictionary={column.path for column, chunk in chunks if chunk.has_dictionary_page},
-    )
-    batch_rows = min(BATCH_ROWS, limits.MAX_BYTES // max(longest, 1))
-    return file.iter_batches(batch_rows, use_threads=False)
 
 
-def _written_out_size(array: Any) -> int:
-    if isinstance(array, pa.ExtensionArray):
-        return _written_out_size(array.storage)
-    if pa.types.is_struct(array.type):
-        return sum(map(_written_out_size, array.flatten()))
-    if pa.types.is_nested(array.type):
-        return _written_out_size(array.values)
-    if pa.types.is_dictionary(array.type):
-        lengths = pc.binary_length(array.dictionary).take(array.indices)
-        return int(pc.sum(lengths, min_count=0).as_py())
-    return int(array.nbytes)
+def _parsed(line: str) -> Any:
+    require_few_values(line)
+    return json.loads(line)
+
+
+def _unpack(max_rows: int, max_bytes: int) -> None:
+    """From standard input to standard output."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    file = pq.ParquetFile(pa.BufferReader(sys.stdin.buffer.read()))
+    if file.metadata.num_rows > max_rows:
+        sys.exit(EXIT_TOO_LARGE)
+    encoder, written = json.JSONEncoder(ensure_ascii=False, default=_written_out), 0
+    for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+        # Widened as it is, a single-precision 1.1 would be 1.100000023841858.
+        columns = [
+            column.cast(pa.string()).cast(pa.float64()) if column.type == pa.float32() else column
+            for column in batch.columns
+        ]
+        for row in pa.record_batch(columns, batch.schema.names).to_pylist():
+            line = f"{encoder.encode(row)}\n".encode(errors="surrogatepass")
+            if (written := written + len(line)) > max_bytes:
+                sys.exit(EXIT_TOO_LARGE)
+            sys.stdout.buffer.write(line)
+
+
+def _written_out(value: Any) -> str:
+    if isinstance(value, bytes):  # Some writers don't mark their text as text.
+        return value.decode(errors="surrogateescape")
+    with suppress(BadCell):
+        return as_text(value)
+    return str(value)
+
+
+if __name__ == "__main__":
+    try:
+        _unpack(*map(int, sys.argv[1:]))
+    except MemoryError:
+        sys.exit(EXIT_TOO_LARGE)

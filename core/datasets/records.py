@@ -13,14 +13,23 @@ from core.datasets.text import lines_of
 from core.errors import Invalid
 from core.specs.documents import without_repeats
 
-TWO_OBJECTS_ON_TWO_LINES = re.compile(r"\s*+\{[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
+# A first line that is a whole object, with another after it. In one document, a comma would follow.
+JSON_LINES = re.compile(r"\s*+\{[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
+LIST_OF_OBJECTS = re.compile(r"\s*+\[\s*+\{")
 ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=without_repeats)
 
 
-def read_json(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
-    if TWO_OBJECTS_ON_TWO_LINES.match(text):
-        return read_json_lines(text, layout, budget)
+def read_json(
+    text: str, layout: Layout, budget: Budget, *, is_named_lines: bool
+) -> Iterator[Record]:
+    """Published files of either form often have the other's extension."""
+    if JSON_LINES.match(text) or (is_named_lines and not LIST_OF_OBJECTS.match(text)):
+        return _read_lines(text, layout, budget)
+    return _read_document(text, layout, budget)
+
+
+def _read_document(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
     flattener = Flattener(layout, budget)
     document = _parsed(text, 1)
     if isinstance(document, dict):
@@ -32,7 +41,7 @@ def read_json(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
     )
 
 
-def read_json_lines(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
+def _read_lines(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
     objects = (
         (f"Line {number}", _parsed(line, number))
         for number, line in enumerate(lines_of(text, budget), start=1)
@@ -48,19 +57,24 @@ def _is_header(line: Any) -> bool:
     return isinstance(line, dict) and list(line) == ["header"]
 
 
-def _parsed(text: str, first_line: int) -> Any:
-    # One of these marks comes before each value, so they bound the memory that parsing takes.
+def require_few_values(text: str) -> None:
+    """One of these marks comes before each value, so they bound the memory that parsing takes."""
     require_at_most(
         sum(map(text.count, ",[{")),
         limits.MAX_VALUES,
         "commas and opening brackets in one piece of JSON; write one record a line",
     )
+
+
+def _parsed(text: str, first_line: int) -> Any:
+    require_few_values(text)
     try:
         return DECODER.decode(text.rstrip("\r\n"))
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
+        near = text[max(error.pos - 15, 0) : error.pos + 15]
         raise Invalid.at(
-            "", f"Line {line}, column {error.colno}, is not JSON: {error.msg}"
+            "", f"Line {line}, column {error.colno}, is not JSON: {error.msg}, near {near!r}"
         ) from None
 
 

@@ -132,6 +132,8 @@ def test_a_number_in_json_keeps_its_spelling_and_other_headers_can_be_mapped():
         ("csv", b"subject,object,Object\na,b,c", "'object' twice"),
         ("csv", b"subject,object\nPer\xfa,Lima", "Line 2 is not utf-8"),
         ("csv", b"subject,object\n", "no rows"),
+        ("json", b"", "is empty"),
+        ("json", b"// Facts\n[]", "Line 1, column 1, .* near '// Facts"),
         (
             "json",
             b'[{"Country": "a", "is": {"in": 1}}]',
@@ -244,6 +246,7 @@ FORMS = {
     "facts.csv": table(FACT_CELLS),
     "facts.TSV": table(FACT_CELLS, "\t"),
     "lines.json": json_lines(*FACTS),
+    "list.jsonl": json.dumps(FACTS, indent=1).encode(),
     "facts.ndjson": json_lines(*FACTS),
     "lists_of_one.json": json.dumps([FACTS[0] | {"object": ["NA"]}, [FACTS[1]]]).encode(),
     "facts.parquet": parquet({key: [fact.get(key) for fact in FACTS] for key in FACTS[1]}),
@@ -265,8 +268,9 @@ def test_typed_cells_are_read_as_a_csv_would_have_them():
     assert [row["answers"] for row in read_dataset(book, "qa", "xlsx")] == [
         [text] for text in [*texts, "TRUE"]
     ]
-    for value, text in zip(values, texts, strict=True):
-        file = parquet({"question": ["Q"], "answers": [value], "title": [float("nan")]})
+    columns = [*([value] for value in values), pa.array([1.1], pa.float32())]
+    for column, text in zip(columns, [*texts, "1.1"], strict=True):
+        file = parquet({"question": ["Q"], "answers": column, "title": [float("nan")]})
         assert read_dataset(file, "qa", "parquet") == [{"question": "Q", "answers": [text]}]
 
 
@@ -444,7 +448,6 @@ def test_a_small_file_that_stands_for_a_huge_one_is_refused_in_little_memory(
         assert tracemalloc.get_traced_memory()[1] < 40 * MEBIBYTE
     finally:
         tracemalloc.stop()
-    assert pa.default_memory_pool().max_memory() < 1000 * MEBIBYTE
 
 
 @pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
@@ -457,3 +460,9 @@ def test_parquet_is_read_whole_in_each_encoding_of_text(encoding):
 @pytest.mark.parametrize("rows", [[], FACTS[:1], FACTS])
 def test_rows_hashed_one_at_a_time_have_the_hash_of_their_list(rows):
     assert json_list_hash(rows) == json_hash(rows)
+
+
+def test_a_parquet_file_that_arrow_cannot_make_sense_of_is_refused():
+    optional, required = b"\x25\x02\x18\x07subject", b"\x25\x00\x18\x07subject"
+    with pytest.raises(Invalid, match="damaged"):
+        read_dataset(FORMS["facts.parquet"].replace(optional, required), "facts", "parquet")
