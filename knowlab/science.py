@@ -63,7 +63,8 @@ def run(spec: Mapping[str, Any], out: Path | str) -> LocalRun:
     if Path(out, RECORD).exists() and _spec_in(Path(out)) != resolved:
         raise Conflict(f"{out} has the results of another spec; give another folder")
     datasets: dict[str, list[Row]] = {
-        path: read_file(path, kind) for _, path, kind in resolved.datasets()
+        path: read_file(path, kind)  # type: ignore[arg-type]
+        for _, path, kind in resolved.datasets()
     }
     reporter = LocalReporter(out)
     run_job(

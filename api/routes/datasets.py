@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
+from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import select
 
 from api.context import Caller, Service, require_owner
@@ -76,7 +77,7 @@ def upload_dataset(
     content: Annotated[bytes, Depends(_body)],
     kind: Annotated[Kind, Query(description="What the rows are.")],
     format: Annotated[
-        Format | None,
+        Format | SkipJsonSchema[None],  # Or generators would give the enum another name.
         Query(description="The file's format, inside any gzip. Left out, `name`'s extension."),
     ] = None,
     name: Annotated[
