@@ -37,7 +37,9 @@ def _read_document(text: str, layout: Layout, budget: Budget) -> Iterator[Record
     if not isinstance(document, list):
         raise Invalid.at("", "The JSON must be a list of records, or an object that holds one")
     return flattener.records(
-        (f"Record {number}", record) for number, record in enumerate(document, start=1)
+        (f"Record {number}", record)
+        for number, record in enumerate(document, start=1)
+        if not _is_header(record)
     )
 
 
@@ -52,9 +54,9 @@ def _read_lines(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
     )
 
 
-def _is_header(line: Any) -> bool:
-    """MRQA's files start with a line about the file."""
-    return isinstance(line, dict) and list(line) == ["header"]
+def _is_header(record: Any) -> bool:
+    """MRQA's files start with a record about the file."""
+    return isinstance(record, dict) and list(record) == ["header"]
 
 
 def require_few_values(text: str) -> None:

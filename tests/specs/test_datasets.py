@@ -351,6 +351,7 @@ OWN = {"context": "C", "asked": [{"q": "Q", "gold": [{"en": "A"}, {"en": "B"}]}]
         ),
         (json_lines({"title": "My set", "rows": [ROW]}), {}, ROW, []),
         (json_lines(ROW), {}, ROW, []),
+        (json_lines([{"header": {}}, MRQA]), {}, ROW | {"context": "C"}, ["qas.qid"]),
         (json_lines(MRQA), {}, ROW | {"context": "C"}, ["qas.qid"]),
         (MRQA_FILE, {}, ROW | {"context": "C"}, ["qas.qid"]),
         (
