@@ -1,6 +1,6 @@
 """A batch's forward passes while it is decoded, in each of the three ways."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from inspect import signature
 from itertools import pairwise
@@ -16,6 +16,7 @@ from core.models.decoding_cache import RoomyCache
 from core.models.trees import shared_length
 
 TOKENS_PER_SLICE = {"cpu": 768, "cuda": 8192}
+WASTE_WORTH_A_PASS = 0.1  # As a share of a full slice.
 PADDING = -1
 
 
@@ -134,11 +135,14 @@ def _joining_columns(rows: list[Tokens]) -> dict[int, int]:
 
 
 def _slices(joins: list[int], width: int, max_tokens: int) -> list[tuple[int, int]]:
-    """Ranges of columns, each as wide as the rows that have joined by its end allow."""
-    edges = [0]
-    for stop in range(2, width + 1):
-        if bisect_left(joins, stop) * (stop - edges[-1]) > max_tokens:
-            edges.append(stop - 1)
+    """Ranges of columns. A row that joins within one reads its first columns for nothing."""
+    edges, wasted = [0], 0
+    for column in range(1, width):
+        rows, columns = bisect_right(joins, column), column - edges[-1]
+        wasted += (rows - bisect_left(joins, column)) * columns
+        if rows * (columns + 1) > max_tokens or wasted > WASTE_WORTH_A_PASS * max_tokens:
+            edges.append(column)
+            wasted = 0
     return list(pairwise([*edges, width]))
 
 

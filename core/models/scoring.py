@@ -48,7 +48,7 @@ class Scorer:
 
     def __init__(self, groups: Sequence[Sequence[Question]], device: torch.device) -> None:
         self._questions = [question for group in groups for question in group]
-        self._longest = max(len(prompt) + len(answer) for prompt, answer in self._questions)
+        self._longest = max((len(p) + len(a) for p, a in self._questions), default=0)
         lengths = [[len(answer) for _, answer in group] for group in groups]
         self._answer_bounds = np.cumsum([0, *(length for each in lengths for length in each)])
         group_bounds = np.cumsum([0, *map(sum, lengths)])

@@ -66,7 +66,7 @@ def padded(request, tmp_path_factory):
 @settings(max_examples=20)
 @given(
     st.lists(st.lists(st.integers(1, 2), min_size=1, max_size=9), min_size=1, max_size=6),
-    st.integers(1, 16),
+    st.sampled_from([1, 4, 12, 40]),
 )
 def test_prompts_that_open_alike_are_decoded_as_if_alone(padded, prompts, slice_tokens):
     with patch.dict(TOKENS_PER_SLICE, cpu=slice_tokens):

@@ -135,4 +135,6 @@ def tiny_model(name, folder, **settings):
         weight += 0.2 * torch.randn_like(weight)
     model.save_pretrained(folder)
     use_shared_keys(ours := load_causal_model(folder))
-    return ours, AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    # In transformers 5.17, Falcon's unfused attention adds the ALiBi bias twice.
+    attention = "sdpa" if name == "falcon/alibi" else "eager"
+    return ours, AutoModelForCausalLM.from_pretrained(folder, attn_implementation=attention)
