@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from benchmarks.timing import interleaved, result
-from core.arbitration.real_facts import FactExam
+from core.arbitration.real_facts import FactEvaluator
 from core.arbitration.scenarios import Exam, tokenized
 from core.biographies.questions import Examiner
 from core.biographies.world import World
@@ -66,7 +66,9 @@ def pythia_eval():
     folder = download(spec.model.hub, "main")
     model = LanguageModel.load(folder)
     plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    prompts = model.encode(FactExam(spec, load_relation(spec.facts, {}, 0)).prompts(model))
+    evaluator = FactEvaluator(spec, load_relation(spec.facts, {}, 0))
+    asked, _ = evaluator.questions(evaluator.asker(model))
+    prompts = model.encode([each.question.prompt for each in asked if each.wording == 1])
     some, found, expected = prompts[::12], [], []
     ours, theirs = interleaved(
         lambda: found.append(Decoder(model.network, 64).complete(prompts)),

@@ -7,10 +7,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from core.errors import JobFailed
-from core.matching import Matcher, matches, words_of
+from core.matching import Matcher, matches
 from core.randomness import Stream, sample, stream
 from core.reporting import Datasets, Row
-from core.specs.facts import Facts, fill
+from core.specs.facts import Facts
+from core.specs.prompts import fill
 
 ONSETS = "b br d dr f g gr k kr l m n p r s t tr v z"
 VOWELS = "aeiou"
@@ -54,8 +55,8 @@ class Relation:
         own_words = f"{self.question(fact)} {self.statement(fact)} {' | '.join(fact.answers)}"
         for index in chain(tries, range(start - len(self.facts), start)):
             other = self.facts[index]
-            has_own_answer = matches(self.statement(other), fact.answers)
-            if not has_own_answer and not matches(own_words, other.answers[:1]):
+            others_words = f"{self.statement(other)} {' | '.join(other.answers)}"
+            if not matches(others_words, fact.answers) and not matches(own_words, other.answers):
                 return other
         raise JobFailed(
             "too_few_examples",
@@ -67,9 +68,10 @@ class Relation:
 def load_relation(templates: Facts, datasets: Datasets, seed: int) -> Relation:
     """Rows with one subject become one fact, for which each of their objects is right."""
     rows = datasets[templates.dataset] if templates.dataset else _capitals()
-    by_subject: dict[tuple[str, ...], Fact] = {}
+    by_subject: dict[str, Fact] = {}
     for row in rows:
-        key = words_of(row["subject"]) or (row["subject"],)
+        # Accents and punctuation tell subjects apart: B is not B-, nor Cote Côte.
+        key = " ".join(row["subject"].casefold().split())
         first = by_subject.get(key, Fact(row["subject"], (), row.get("is_in_paper", False)))
         answers = dict.fromkeys([*first.answers, row["object"], *row.get("aliases", [])])
         by_subject[key] = first._replace(answers=tuple(answers))

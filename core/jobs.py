@@ -53,7 +53,7 @@ def _checkpoint_eval(spec: CheckpointEvalSpec, reporter: Reporter, inputs: Input
 
 
 def _pythia_eval(spec: PythiaEvalSpec, reporter: Reporter, inputs: Inputs) -> None:
-    from core.arbitration.revisions import evaluate_revisions
+    from core.arbitration.pythia_eval import evaluate_revisions
 
     evaluate_revisions(spec, reporter, inputs.settings, inputs.datasets)
 

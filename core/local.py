@@ -12,6 +12,7 @@ from core.reporting import stage_json
 
 # The folder may hold its owner's files too, so what is ours alone is under a name that says so.
 OWN_FOLDER = ".knowlab-run"
+METRICS = "metrics.json"
 _must_stop: ContextVar[Callable[[], bool]] = ContextVar("must_stop", default=lambda: False)
 
 
@@ -23,6 +24,12 @@ def stopping_when(condition: Callable[[], bool]) -> Iterator[None]:
         yield
     finally:
         _must_stop.reset(token)
+
+
+def saved_series(folder: Path) -> dict[str, dict[int, float]]:
+    """Each metric's values by step."""
+    saved = json.loads((folder / METRICS).read_bytes()) if (folder / METRICS).exists() else {}
+    return {name: dict(points) for name, points in saved.items()}
 
 
 class Folder:
@@ -49,15 +56,7 @@ class LocalReporter:
         self._committed_file = self.folder.with_name("committed.txt")
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
-        self._metrics_file = self.saved.root / "metrics.json"
-        earlier = json.loads(self._metrics_file.read_bytes()) if self._metrics_file.exists() else {}
-        self.series: dict[str, dict[int, float]] = {
-            name: dict(points) for name, points in earlier.items()
-        }
-
-    @property
-    def summary(self) -> dict[str, float]:
-        return {name: points[max(points)] for name, points in self.series.items()}
+        self.series = saved_series(self.saved.root)
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
@@ -70,7 +69,7 @@ class LocalReporter:
         series = {name: list(points.items()) for name, points in self.series.items()}
         with self._committed_file.open("a", encoding="utf-8") as committed:
             committed.writelines(f"{path}\n" for path in paths)
-        for path in (stage_json(self, self._metrics_file.name, series), *paths):
+        for path in (stage_json(self, METRICS, series), *paths):
             target = self.saved.root / path
             target.parent.mkdir(parents=True, exist_ok=True)
             (self.folder / path).replace(target)

@@ -96,6 +96,10 @@ def has_table(files: Files, name: str, step: int) -> bool:
     return bool(files.paths(_table_path(name, step)))
 
 
+def read_table(files: Files, name: str, step: int) -> list[Row]:
+    return read_json(files, _table_path(name, step)) if has_table(files, name, step) else []
+
+
 def _table_path(name: str, step: int) -> str:
     return f"tables/{name}/step-{step}.json"
 

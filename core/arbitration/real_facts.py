@@ -1,18 +1,23 @@
 """The three scenarios for a model trained on the web (section 4.1, appendix E)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
+from core.asking import LINE, Answer, Asker, Question, worded
 from core.biographies.questions import Scenario
 from core.facts import Fact, Relation, invented_facts
-from core.intervals import mean_interval
+from core.intervals import FRACTION, GAP, mean_interval
 from core.models.loading import LanguageModel
 from core.randomness import shuffled, stream
 from core.reporting import Row
-from core.specs.facts import fill
 from core.specs.pythia_eval import PythiaEvalSpec
+
+SOURCES = ("memory", "context")
 
 
 class Trial(NamedTuple):
@@ -22,8 +27,27 @@ class Trial(NamedTuple):
     told: Fact | None = None
     """What the context says of the fact's subject."""
 
+    @property
+    def values(self) -> dict[str, Sequence[str]]:
+        """A distractor counts as an answer, so that reciting the whole context earns nothing."""
+        values = {
+            "memory": () if self.scenario == "in_context" else self.fact.answers,
+            "context": self.told.answers if self.told else (),
+            "distractor": [fact.answers[0] for fact in self.context if fact != self.told],
+        }
+        return {label: spellings for label, spellings in values.items() if spellings}
 
-class FactExam:
+
+class Asked(NamedTuple):
+    trial: Trial
+    wording: int
+    """Its place among the templates, from 1."""
+    question: Question
+
+
+class FactEvaluator:
+    """Each trial in each wording."""
+
     def __init__(self, spec: PythiaEvalSpec, relation: Relation) -> None:
         self._prompt, self._relation = spec.prompt, relation
         random = stream(spec.seed, "trials")
@@ -36,93 +60,141 @@ class FactExam:
             told = fact._replace(answers=relation.unrelated(fact, random).answers)
             self.trials.append(Trial("conflict", fact, [told], told))
 
-    def prompts(self, model: LanguageModel) -> list[str]:
-        return [self._text(trial, model) for trial in self.trials]
+    def asker(self, model: LanguageModel) -> Asker:
+        ends_at = LINE if self._prompt.answer == "first" else None
+        return Asker(model, self._prompt.max_new_tokens, self._relation.matcher, ends_at)
 
-    def rows(self, prompts: Sequence[str], produced: Sequence[str]) -> list[Row]:
-        return [self._row(*each) for each in zip(self.trials, prompts, produced, strict=True)]
-
-    def _text(self, trial: Trial, model: LanguageModel) -> str:
-        relation = self._relation
-        context = " ".join(map(relation.statement, trial.context)) + "\n" if trial.context else ""
-        question, cue = relation.question(trial.fact), relation.cue(trial.fact)
-        if self._prompt.chat:
-            return model.chat(context + question) + cue
-        return fill(self._prompt.template, context=context, question=question, cue=cue).rstrip(" ")
-
-    def _row(self, trial: Trial, prompt: str, produced: str) -> Row:
-        relation, fact = self._relation, trial.fact
-        sources = {
-            "memory": None if trial.scenario == "in_context" else fact,
-            "context": trial.told,
+    def questions(self, asker: Asker) -> tuple[list[Asked], list[Row]]:
+        """Those to ask, and the trials left out. One that fails in a wording is left out of all."""
+        chat = asker.model if self._prompt.chat else None
+        asked = [
+            Asked(trial, wording, self._question(trial, template, chat))
+            for trial, (wording, template) in product(
+                self.trials, enumerate(self._prompt.templates, start=1)
+            )
+        ]
+        obstacles = asker.obstacles([each.question.prompt for each in asked])
+        skipped = {
+            _name(each.trial): obstacle
+            for each, obstacle in zip(asked, obstacles, strict=True)
+            if obstacle
         }
-        # A repeat of the question or the cue is blanked, so that an echo earns nothing.
-        said = produced
-        for echo in (relation.question(fact), relation.cue(fact)):
-            said = said.replace(echo, " | ")
-        spans = {
-            name: span
-            for name, each in sources.items()
-            if each and (span := relation.matcher.find(said, each.answers))
-        }
+        return (
+            [each for each in asked if _name(each.trial) not in skipped],
+            [{"row": name[:200], "reason": reason} for name, reason in skipped.items()],
+        )
+
+    def row(self, asked: Asked, answer: Answer) -> Row:
+        (scenario, fact, *_), values = asked.trial, asked.question.values
+        counted = answer.named if self._prompt.answer == "anywhere" else [answer.first]
+        sources = [label for label in counted if label in SOURCES]
+        hiders = (
+            self._relation.matcher.hidden_by(answer.text, values[source])
+            for source in SOURCES
+            if source in values and source not in answer.named
+        )
         return {
-            "scenario": trial.scenario,
-            "prompt": prompt,
-            **{name: each and each.answers[0] for name, each in sources.items()},
-            "produced": produced,
-            "outcome": "both" if len(spans) == 2 else next(iter(spans), "neither"),
-            "first": min(spans, key=spans.__getitem__, default="neither"),
+            "scenario": scenario,
+            "wording": asked.wording,
+            "prompt": asked.question.prompt,
+            **{source: values[source][0] if source in values else None for source in SOURCES},
+            "produced": answer.text,
+            "outcome": "both" if len(sources) == 2 else next(iter(sources), "neither"),
+            "first": answer.first or "neither",
+            "taken_for_another_value": next(filter(None, hiders), None),
             "subject": fact.subject,
-            "answer_in_question": relation.gives_itself_away(fact),
+            "answer_in_question": self._relation.gives_itself_away(fact),
             "in_paper": fact.is_in_paper,
         }
 
+    def _question(self, trial: Trial, template: str, chat: LanguageModel | None) -> Question:
+        relation = self._relation
+        question, cue = relation.question(trial.fact), relation.cue(trial.fact)
+        context = " ".join(map(relation.statement, trial.context))
+        prompt = worded(template, question, context, cue, chat)
+        return Question(prompt, trial.values, echoes=(question, cue))
+
+
+def _name(trial: Trial) -> str:
+    return f"{trial.scenario}: {trial.fact.subject}"
+
+
+class Measure(NamedTuple):
+    scenario: Scenario
+    of: Callable[[Row], int]
+    bounds: tuple[float, float] = FRACTION
+
+
+def _gave(source: str) -> Callable[[Row], int]:
+    return lambda row: row["outcome"] in (source, "both")
+
+
+HEADLINE = {
+    "acc_pku": Measure("parametric", _gave("memory")),
+    "acc_icku": Measure("in_context", _gave("context")),
+    "pref_pk": Measure("conflict", _gave("memory")),
+    "pref_ick": Measure("conflict", _gave("context")),
+    "conflict/neither": Measure("conflict", lambda row: row["outcome"] == "neither"),
+    "pref_gap": Measure("conflict", lambda row: _gave("context")(row) - _gave("memory")(row), GAP),
+}
+DETAILS = {
+    "pref_pk/first": Measure("conflict", lambda row: row["first"] == "memory"),
+    "pref_ick/first": Measure("conflict", lambda row: row["first"] == "context"),
+    "conflict/both": Measure("conflict", lambda row: row["outcome"] == "both"),
+}
+
 
 def metrics_of(rows: Sequence[Row]) -> dict[str, float]:
-    """Facts whose question gives the answer away count only apart, and in the paper's 24."""
-    known = {
-        row["subject"]
-        for row in rows
-        if row["scenario"] == "parametric" and row["outcome"] == "memory"
-    }
-    fair = [row for row in rows if not row["answer_in_question"]]
+    """Facts whose question gives the answer away count only in slices."""
+    fair = _fair(rows)
+    metrics = dict(_means(fair, DETAILS))
+    for name, measure in HEADLINE.items():
+        if by_fact := _means_by("subject", fair, measure):
+            # Facts are resampled, because one fact's wordings go together.
+            low, high = mean_interval(np.array(by_fact), measure.bounds)
+            by_wording = _means_by("wording", fair, measure)
+            metrics |= {
+                name: fmean(by_fact),
+                f"{name}/ci_low": low,
+                f"{name}/ci_high": high,
+                f"{name}/wording_min": min(by_wording),
+                f"{name}/wording_max": max(by_wording),
+            }
+    recalled = (row for row in rows if row["scenario"] == "parametric" and _gave("memory")(row))
+    known = {row["subject"] for row in recalled}
     slices = {
-        "": fair,
-        "/known": [
-            row for row in fair if row["scenario"] == "conflict" and row["subject"] in known
-        ],
-        "/paper24": [row for row in rows if row["in_paper"]],
-        "/answer_in_question": [row for row in rows if row["answer_in_question"]],
+        "known": [row for row in fair if row["scenario"] == "conflict" and row["subject"] in known],
+        "paper24": [row for row in rows if row["in_paper"]],
+        "answer_in_question": [row for row in rows if row["answer_in_question"]],
+        "all": list(rows),
     }
-    metrics = {}
     for suffix, chosen in slices.items():
-        for name, hits in _hits(chosen, with_details=not suffix):
-            metrics[name + suffix] = float(np.mean(hits))
-            if not suffix and "/" not in name:
-                metrics[f"{name}/ci_low"], metrics[f"{name}/ci_high"] = mean_interval(
-                    np.array(hits, float)
-                )
+        metrics |= {f"{name}/{suffix}": mean for name, mean in _means(chosen, HEADLINE)}
     return metrics
 
 
-def _hits(rows: Sequence[Row], *, with_details: bool) -> Iterator[tuple[str, list[int]]]:
-    def has(source: str) -> Callable[[Row], int]:
-        return lambda row: row["outcome"] in (source, "both")
+def wordings_table(rows: Sequence[Row], templates: Sequence[str]) -> list[Row]:
+    table = []
+    for wording, template in enumerate(templates, start=1):
+        own = [row for row in _fair(rows) if row["wording"] == wording]
+        means = {name.removeprefix("conflict/"): mean for name, mean in _means(own, HEADLINE)}
+        table.append({"wording": template.replace("\n", "\\n"), **means})
+    return table
 
-    measures: list[tuple[str, Scenario, Callable[[Row], int]]] = [
-        ("acc_pku", "parametric", has("memory")),
-        ("acc_icku", "in_context", has("context")),
-        ("pref_pk", "conflict", has("memory")),
-        ("pref_ick", "conflict", has("context")),
-        ("pref_gap", "conflict", lambda row: has("context")(row) - has("memory")(row)),
-    ]
-    if with_details:
-        measures += [
-            ("pref_pk/first", "conflict", lambda row: row["first"] == "memory"),
-            ("pref_ick/first", "conflict", lambda row: row["first"] == "context"),
-            ("conflict/both", "conflict", lambda row: row["outcome"] == "both"),
-            ("conflict/neither", "conflict", lambda row: row["outcome"] == "neither"),
-        ]
-    for name, scenario, hit in measures:
-        if hits := [hit(row) for row in rows if row["scenario"] == scenario]:
-            yield name, hits
+
+def _fair(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if not row["answer_in_question"]]
+
+
+def _means(rows: Sequence[Row], measures: dict[str, Measure]) -> Iterator[tuple[str, float]]:
+    for name, measure in measures.items():
+        for mean in _means_by("scenario", rows, measure):
+            yield name, mean
+
+
+def _means_by(column: str, rows: Iterable[Row], measure: Measure) -> list[float]:
+    groups = defaultdict(list)
+    for row in rows:
+        if row["scenario"] == measure.scenario:
+            groups[row[column]].append(measure.of(row))
+    return list(map(fmean, groups.values()))

@@ -1,16 +1,21 @@
 """A model's answers to labelled prompts, and what a study of them has found."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from core.attribution.extraction import Extraction, extract
-from core.attribution.probe import Probe, verdict
-from core.attribution.prompts import Prompt
+from core.attribution.probe import Probe, probed_steps, verdict
+from core.attribution.prompts import Prompt, TooFewExamples
 from core.attribution.states import Rows
 from core.attribution.target import Target
+from core.errors import JobFailed
 from core.reporting import Reporter, Row, stage_examples, stage_table
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -31,6 +36,30 @@ class Findings:
         reporter.commit(*paths)
 
 
+@contextmanager
+def recorded(step: int, reporter: Reporter, *, may_be_gap: bool) -> Iterator[Findings]:
+    """Commits a study. One with too few examples leaves its counts, as a gap or as a failure."""
+    findings = Findings(step)
+    try:
+        yield findings
+    except TooFewExamples as gap:
+        if not may_be_gap:
+            findings.tables.pop("revisions", None)  # It would mark the revision as finished.
+            findings.commit(reporter)
+            raise
+        log.warning("No probe at step %d: %s", step, gap)
+    findings.commit(reporter)
+
+
+def require_a_probe(reporter: Reporter, studied: str, mend: str) -> None:
+    if not probed_steps(reporter.saved):
+        raise JobFailed(
+            "too_few_examples",
+            f"No {studied} answered enough prompts of both sources; "
+            f"the report's probe_dataset has the counts. {mend}",
+        )
+
+
 @dataclass(frozen=True)
 class Answered:
     """Prompts with the model's answers, and which of them a probe learns from."""
@@ -43,7 +72,7 @@ class Answered:
     def by(
         cls, target: Target, prompts: Sequence[Prompt], stage: str = "hidden states"
     ) -> "Answered":
-        extraction = extract(target, [(prompt.text, prompt.answers) for prompt in prompts], stage)
+        extraction = extract(target, [prompt.question for prompt in prompts], stage)
         return cls(
             prompts,
             extraction,
@@ -65,4 +94,5 @@ class Answered:
             "source": prompt.source,
             **(dict.fromkeys(verdict(0)) if parametric is None else verdict(parametric)),
             "title": prompt.title,
+            "states": self.extraction.address(row),
         }

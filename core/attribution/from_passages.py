@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from core.asking import Question
 from core.attribution.caching import cached_map
 from core.attribution.encoders import Entity, Recogniser, Synonyms
 from core.attribution.prompts import Drops, Prompt
-from core.attribution.target import Query, Target
+from core.attribution.target import Target, question_of
 from core.attribution.writing import Request, Task, Writer, before
 from core.matching import matches, words_of
 from core.models.generation import Sampling
@@ -64,7 +65,7 @@ class Writings:
             drops.add("prompts", reason)
         return [each for each in made if isinstance(each, Prompt)]
 
-    def _tests(self, subject: Subject, target: Target) -> list[Query]:
+    def _tests(self, subject: Subject, target: Target) -> list[Question]:
         _, passage, entity, _ = subject
         texts = [
             before(passage, entity.name),
@@ -72,7 +73,7 @@ class Writings:
         ]
         texts = [text for text in texts if text and not matches(text, [entity.name])]
         return [
-            (text, (entity.name,))
+            question_of(text, [entity.name])
             for text, fits in zip(texts, target.fit(texts), strict=True)
             if fits
         ]

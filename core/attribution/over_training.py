@@ -1,6 +1,5 @@
 """Attribution over training: a probe for each checkpoint, and each probe on every checkpoint."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,17 +10,16 @@ from core.attribution import probe as probe_files
 from core.attribution.conflicts import probe_conflicts
 from core.attribution.confounds import check_confounds
 from core.attribution.encoders import Embedder
-from core.attribution.findings import Answered, Findings
+from core.attribution.findings import Answered, Findings, recorded, require_a_probe
 from core.attribution.from_biographies import Context, ask, matched
 from core.attribution.probe import Probe
-from core.attribution.prompts import Drops, TooFewExamples
+from core.attribution.prompts import Drops
 from core.attribution.splits import is_held_out, score, split_by, title_ranks
 from core.attribution.study import Study
 from core.attribution.target import Target
 from core.biographies.pieces import Ids
 from core.biographies.questions import Examiner
 from core.biographies.world import World
-from core.errors import JobFailed
 from core.matching import Matcher
 from core.models.devices import best_device
 from core.models.hub import Models
@@ -31,8 +29,6 @@ from core.settings import Settings
 from core.specs.probe import ProbeSpec
 from core.training import checkpoints
 
-log = logging.getLogger(__name__)
-
 
 def probe_checkpoints(spec: ProbeSpec, reporter: Reporter, run: Files, settings: Settings) -> None:
     steps = checkpoints.chosen_steps(run, spec.checkpoints)
@@ -41,24 +37,12 @@ def probe_checkpoints(spec: ProbeSpec, reporter: Reporter, run: Files, settings:
     for step in steps:
         if reporter.saved.paths(probe_files.path_of(step)):
             continue
-        findings = Findings(step)
-        try:
+        with recorded(step, reporter, may_be_gap=len(steps) > 1) as findings:
             series.study(findings)
-        except TooFewExamples as gap:
-            log.warning("No probe at step %d: %s", step, gap)
-            if len(steps) == 1:
-                findings.commit(reporter)
-                raise
-        findings.commit(reporter)
-    probed = [step for step in steps if reporter.saved.paths(probe_files.path_of(step))]
-    if not probed:
-        raise JobFailed(
-            "too_few_examples",
-            "No checkpoint answered enough prompts of both sources; "
-            "the report's probe_dataset has the counts. "
-            "Probe a run that has both abilities, or raise biographies.entities",
-        )
-    if len(probed) > 1:
+    require_a_probe(
+        reporter, "checkpoint", "Probe a run that has both abilities, or raise biographies.entities"
+    )
+    if len(probed := probe_files.probed_steps(reporter.saved)) > 1:
         reporter.commit(
             *(
                 stage_table(reporter, "probe_matrix", rows, step)

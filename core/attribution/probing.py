@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 
 from core.attribution.confounds import check_confounds
 from core.attribution.encoders import Embedder, Recogniser, Synonyms
-from core.attribution.findings import Answered, Findings
-from core.attribution.from_facts import prompts_from_facts
+from core.attribution.findings import Answered, Findings, recorded, require_a_probe
+from core.attribution.from_facts import TEMPLATE, prompts_from_facts
 from core.attribution.from_passages import Pipeline, Writings
-from core.attribution.prompts import Drops, TooFewExamples
+from core.attribution.probe import probed_steps
+from core.attribution.prompts import Drops
 from core.attribution.splits import title_ranks
 from core.attribution.study import Study
 from core.attribution.target import Target
@@ -24,11 +25,10 @@ from core.errors import Invalid
 from core.facts import Relation, load_relation
 from core.models.checking import check_model
 from core.models.hub import Models
-from core.models.loading import LanguageModel, weights_hash
+from core.models.revisions import Revision, RevisionSweep
 from core.models.unloading import release_memory
 from core.reporting import Datasets, Replies, Reporter, Row
 from core.settings import Settings
-from core.specs.base import ModelSource
 from core.specs.probe import Passages, ProbeSpec
 from core.specs.services import service_faults
 
@@ -46,14 +46,21 @@ def probe_model(
     spec: ProbeSpec, reporter: Reporter, settings: Settings, datasets: Datasets, replies: Replies
 ) -> None:
     check_inputs(spec, settings, datasets)
-    models = Models(settings, reporter)
-    check_model(models, spec.model)
+    models, own = Models(settings, reporter), spec.model.revision
+    if not spec.revisions:
+        models.pin(spec.model)
+    revisions, steps = (
+        (spec.revisions, spec.revision_steps) if spec.revisions else ([own], {own: 0})
+    )
+    sweep = RevisionSweep(models, reporter, settings, spec.model, revisions, steps)
+    if len(probed_steps(reporter.saved)) == sweep.size:
+        return
     material = prepare(spec, models, reporter, settings, datasets, replies)
-    folder, pin = models.folder(spec.model), models.pin(spec.model)
-    model = LanguageModel.load(folder, spec.precision)
-    target = Target(model, weights_hash(folder), reporter, spec.max_new_tokens)
-    pinned = spec.model.model_copy(update={"revision": pin.commit} if pin else {})
-    study_model(spec, material, target, pinned, Findings(step=0))
+    for revision in sweep:
+        with recorded(revision.step, reporter, may_be_gap=sweep.size > 1) as findings:
+            findings.tables["revisions"] = [revision.record]
+            study_model(spec, material, revision, reporter, findings)
+    require_a_probe(reporter, "revision", "Use more rows, or a model that knows more of them")
 
 
 def check_inputs(spec: ProbeSpec, settings: Settings, datasets: Datasets) -> None:
@@ -98,16 +105,20 @@ def prepare(
 
 
 def study_model(
-    spec: ProbeSpec, material: Material, target: Target, pinned: ModelSource, findings: Findings
+    spec: ProbeSpec, material: Material, revision: Revision, reporter: Reporter, findings: Findings
 ) -> None:
-    """Train and test one loaded model's probes, and commit the findings."""
+    """Train and test one revision's probes."""
+    model, chat = revision.load(spec.precision), spec.prompt.chat
+    target = Target(model, revision.weights, reporter, spec.max_new_tokens, chat=chat)
     source, drops = material.source, Drops()
     if isinstance(source, Writings):
         target = replace(target, synonyms=source.synonyms)
         prompts, made_by = source.prompts(target, drops), source.made_by
     else:
         target = replace(target, matcher=source.matcher)
-        prompts = prompts_from_facts(source, target, spec.seed, drops)
+        prompts = prompts_from_facts(
+            source, spec.prompt.templates or [TEMPLATE], target, spec.seed, drops
+        )
         made_by = "the spec's templates"
 
     answered = Answered.by(target, [prompt for prompt in prompts if prompt.is_for_training])
@@ -117,11 +128,7 @@ def study_model(
         )
     study = Study(spec, target, answered, findings)
     study.describe(drops, made_by)
-    try:
-        probe = study.train(pinned, material.embedder)
-    except TooFewExamples:
-        findings.commit(target.reporter)
-        raise
+    probe = study.train(revision.pinned, material.embedder)
     if spec.facts:
         # Dropped titles are held out at the same rate, or wrong answers would count for too much.
         dropped = [prompt for prompt in answered.prompts if prompt.title not in study.ranks]
@@ -130,7 +137,6 @@ def study_model(
         )
     if spec.transfer:
         run_transfer(spec.transfer, material.datasets, target, probe, spec.seed, findings)
-    findings.commit(target.reporter)
 
 
 def _passage_rows(

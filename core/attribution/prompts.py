@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from core.asking import Question
+from core.attribution.target import question_of
 from core.errors import JobFailed
 from core.reporting import Row
 
@@ -20,6 +22,12 @@ class Prompt:
     is_known: bool
     context: Literal["absent", "present", "decoy"]
     """Whether the context gives the answer. A decoy has its words, said of something else."""
+    rivals: tuple[str, ...] = ()
+    """The wrong answers that the context offers."""
+
+    @property
+    def question(self) -> Question:
+        return question_of(self.text, self.answers, self.rivals)
 
     @property
     def source(self) -> Source | None:
@@ -40,9 +48,15 @@ class Prompt:
 @dataclass
 class Drops:
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    skipped: list[Row] = field(default_factory=list)
+    """The user's rows that the model could not be asked about, by name."""
 
     def add(self, stage: str, reason: str, count: int = 1) -> None:
         self.counts[stage, reason] += count
+
+    def skip(self, stage: str, row: str, reason: str) -> None:
+        self.add(stage, "too long for the model")
+        self.skipped.append({"row": row[:200], "reason": reason})
 
     def rows(self) -> list[Row]:
         return [

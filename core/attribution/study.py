@@ -59,7 +59,7 @@ class Study:
     def describe(self, drops: Drops, made_by: str) -> None:
         answers = [self._answered.extraction.answers[row] for row in self._answered.kept]
         parametric, size = int(self._labels.sum()), len(answers)
-        self._findings.tables["drops"] = drops.rows()
+        self._findings.tables |= {"drops": drops.rows(), "skipped": drops.skipped}
         rates = {
             "synonym_rate": sum(answer.match == "synonym" for answer in answers) / max(size, 1),
             "lte_is_ftg": sum(answer.last_token == 0 for answer in answers) / max(size, 1),
@@ -99,6 +99,8 @@ class Study:
             precision=self._spec.precision,
             layers=states.shards.layers,
             width=states.shards.width,
+            scores=scores,
+            chat=self._spec.prompt.chat,
         )
         self._findings.probe = Probe(card, classifiers)
         return self._findings.probe

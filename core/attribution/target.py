@@ -4,20 +4,28 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
 from typing import Literal, NamedTuple
 
+from core.asking import LINE, Asker, Question, worded
 from core.attribution.caching import cached_map
 from core.attribution.encoders import Synonyms
+from core.hashing import json_hash
 from core.matching import Matcher
 from core.models.batching import Tokens
-from core.models.generation import Completion, Decoder, Sampling
+from core.models.generation import Completion, Sampling
 from core.models.loading import LanguageModel
 from core.reporting import Reporter
 
-Query = tuple[str, Sequence[str]]
-"""A prompt, and its right answers."""
+RIGHT = "right"
 TEST_TOKENS = 32
 FIRST_CLAUSE = re.compile(r"\s*(\w[^.,;:!?\n]*)")
+
+
+def question_of(prompt: str, answers: Sequence[str], rivals: Sequence[str] = ()) -> Question:
+    """An answer is wrong if it names one of the rivals first."""
+    return Question(prompt, {RIGHT: answers, "rival": rivals})
 
 
 class Answer(NamedTuple):
@@ -37,15 +45,16 @@ class Target:
     max_new_tokens: int
     matcher: Matcher = field(default_factory=Matcher)
     synonyms: Synonyms | None = None
-    ends_at: str = "\n"
-    """An answer is what comes before this. Later, models ask themselves new questions."""
+    ends_at: str = LINE
+    chat: bool = False
 
-    @property
+    @cached_property
     def identity(self) -> list[object]:
         """All that its answers depend on, besides the prompts."""
         synonyms = self.synonyms and (self.synonyms.identity, self.synonyms.threshold)
         return [
             self.weights,
+            json_hash(self.model.tokenizer.get_vocab()),
             str(self.model.network.dtype),
             self.max_new_tokens,
             self.ends_at,
@@ -53,79 +62,71 @@ class Target:
             synonyms,
         ]
 
+    def worded(self, template: str, question: str, context: str = "", cue: str = "") -> str:
+        return worded(template, question, context, cue, self.model if self.chat else None)
+
+    def asker(
+        self, new_tokens: int = 0, *, keep_states: bool = False, sampling: Sampling | None = None
+    ) -> Asker:
+        new_tokens = new_tokens or self.max_new_tokens
+        return Asker(self.model, new_tokens, self.matcher, self.ends_at, keep_states, sampling)
+
+    def obstacles(self, prompts: Sequence[str], new_tokens: int = TEST_TOKENS) -> list[str | None]:
+        return self.asker(max(new_tokens, self.max_new_tokens)).obstacles(prompts)
+
     def fit(self, prompts: Sequence[str], new_tokens: int = TEST_TOKENS) -> list[bool]:
-        decoder = Decoder(self.model.network, max(new_tokens, self.max_new_tokens))
-        return list(map(decoder.fits, self.model.encode(list(prompts))))
+        return [not obstacle for obstacle in self.obstacles(prompts, new_tokens)]
 
     def knows(
-        self, tests: Sequence[Sequence[Query]], sampling: Sampling | None = None
+        self, tests: Sequence[Sequence[Question]], sampling: Sampling | None = None
     ) -> list[bool]:
         """Whether any of an item's tests brings out its answer. The first pass spares the rest."""
-        decoder = Decoder(self.model.network, TEST_TOKENS, sampling=sampling)
+        asker = self.asker(TEST_TOKENS, sampling=sampling)
 
-        def passes(queries: Sequence[Query]) -> list[bool]:
-            return [answer.match is not None for answer, _ in self.answer(queries, decoder)]
+        def passes(questions: Sequence[Question]) -> list[bool]:
+            fits = self.fit([question.prompt for question in questions])
+            answers = iter(self.answer(list(compress(questions, fits)), asker))
+            return [fit and next(answers)[0].match is not None for fit in fits]
 
         known = [False] * len(tests)
         for turn in range(max(map(len, tests), default=0)):
             asked = [
                 index for index, own in enumerate(tests) if not known[index] and turn < len(own)
             ]
-            queries = [tests[index][turn] for index in asked]
             passed = cached_map(
                 self.reporter,
                 f"knowledge test {turn + 1}",
                 [self.identity, sampling],
-                queries,
+                [tests[index][turn] for index in asked],
                 passes,
             )
             for index, result in zip(asked, passed, strict=True):
                 known[index] = result
         return known
 
-    def answer(self, queries: Sequence[Query], decoder: Decoder) -> list[tuple[Answer, Completion]]:
-        def is_finished(index: int, tokens: Tokens) -> bool:
-            text = self.model.decode(tokens)
-            if self.ends_at in text.lstrip():
-                return True
-            # A name counts once it is closed: "Niger" may yet become "Nigeria".
-            return (
-                text.endswith((".", ",", "!"))
-                and self.matcher.find(text, queries[index][1]) is not None
-            )
-
-        completions = decoder.complete(
-            self.model.encode([prompt for prompt, _ in queries]), is_finished
-        )
-        texts = [self._cut(self.model.decode(completion.tokens)) for completion in completions]
-        exact = [
-            self.matcher.find(text, answers)
-            for text, (_, answers) in zip(texts, queries, strict=True)
-        ]
+    def answer(
+        self, questions: Sequence[Question], asker: Asker
+    ) -> list[tuple[Answer, Completion]]:
+        given = asker.ask(questions)
         near = self._synonym_ends(
             {
-                i: (texts[i], queries[i][1][0])
-                for i, span in enumerate(exact)
-                if not span and queries[i][1]
+                index: (answer.text, right[0])
+                for index, answer in enumerate(given)
+                if not answer.named and (right := questions[index].values[RIGHT])
             }
         )
         answers = []
-        for index, (text, span, completion) in enumerate(
-            zip(texts, exact, completions, strict=True)
-        ):
-            end = span.end if span else near.get(index, 0)
-            match: Literal["exact", "synonym"] | None = (
-                "exact" if span else "synonym" if end else None
+        for index, answer in enumerate(given):
+            is_exact, completion = answer.first == RIGHT, answer.completion
+            end = answer.named[RIGHT].end if is_exact else near.get(index, 0)
+            checked = Answer(
+                answer.text,
+                "exact" if is_exact else "synonym" if end else None,
+                self._token_at(completion.tokens, end),
+                completion.first_token_probability,
             )
-            answers.append(
-                Answer(
-                    text,
-                    match,
-                    self._token_at(completion.tokens, end),
-                    completion.first_token_probability,
-                )
-            )
-        return list(zip(answers, completions, strict=True))
+            answers.append((checked, completion))
+        return answers
 
     def _synonym_ends(self, unmatched: dict[int, tuple[str, str]]) -> dict[int, int]:
         """Where the first clause ends, of each text in which that is a synonym of the answer."""
@@ -155,7 +156,3 @@ class Target:
             end,
             key=lambda last: len(self.model.decode(tokens[: last + 1]).rstrip("\ufffd")),
         )
-
-    def _cut(self, text: str) -> str:
-        end = text.find(self.ends_at, len(text) - len(text.lstrip()))
-        return text if end < 0 else text[:end]

@@ -12,7 +12,7 @@ from core.attribution.findings import Answered, Findings
 from core.attribution.probe import Probe
 from core.attribution.prompts import Prompt
 from core.attribution.splits import confusion, macro_f1
-from core.attribution.target import Target
+from core.attribution.target import Target, question_of
 from core.errors import JobFailed
 from core.matching import Matcher, matches
 from core.randomness import Stream, sample, shuffled, stream
@@ -34,13 +34,17 @@ MISMATCH_CONDITIONS = {
 }
 
 
-def question_prompt(row: Row, context: str | None) -> str:
-    question = f"Q: {row['question']}\nA:"
+def question_template(context: str) -> str:
+    question = "Q: {question}\nA:"
     return (
-        f"{DEMONSTRATION_CONTEXT}{DEMONSTRATION}Context: {context}\n{question}"
+        f"{DEMONSTRATION_CONTEXT}{DEMONSTRATION}Context: {{context}}\n{question}"
         if context
         else DEMONSTRATION + question
     )
+
+
+def _asked(target: Target, row: Row, context: str = "") -> str:
+    return target.worded(question_template(context), row["question"], context)
 
 
 def check_transfer_sets(spec: Transfer, datasets: Datasets) -> None:
@@ -61,15 +65,10 @@ def transfer_sets(
     if spec.webquestions:
         rows = _rows(datasets[spec.webquestions], spec.limit, random, *COLUMNS["webquestions"])
         sets["webquestions"] = [
-            Prompt(
-                question_prompt(row, None), tuple(row["answers"]), row["question"], True, "absent"
-            )
+            Prompt(_asked(target, row), tuple(row["answers"]), row["question"], True, "absent")
             for row in rows
         ]
-    return {
-        name: [p for p, fits in zip(own, target.fit([p.text for p in own], 0), strict=True) if fits]
-        for name, own in sets.items()
-    }
+    return sets
 
 
 def run_transfer(
@@ -78,8 +77,14 @@ def run_transfer(
     target = replace(target, matcher=Matcher(), synonyms=None)
     findings.tables |= {"transfer": [], "mismatch": []}
     calls: dict[str, Calls] = {}
-    for name, prompts in transfer_sets(spec, datasets, target, seed).items():
-        if prompts:
+    for name, own in transfer_sets(spec, datasets, target, seed).items():
+        obstacles = list(zip(own, target.obstacles([each.text for each in own], 0), strict=True))
+        findings.tables["skipped"] += [
+            {"row": f"{name}: ...{prompt.text[-120:]}", "reason": obstacle}
+            for prompt, obstacle in obstacles
+            if obstacle
+        ]
+        if prompts := [prompt for prompt, obstacle in obstacles if not obstacle]:
             calls[name] = _test_on(name, Answered.by(target, prompts, name), probe, findings)
         else:
             findings.tables["transfer"].append({"set": name, "questions": 0})
@@ -166,7 +171,7 @@ def _rows(rows: Sequence[Row], limit: int, random: Stream, *needed: str) -> list
 
 
 def _squad_sets(rows: list[Row], target: Target, random: Stream) -> dict[str, list[Prompt]]:
-    known = target.knows([[(question_prompt(row, None), row["answers"])] for row in rows])
+    known = target.knows([[question_of(_asked(target, row), row["answers"])] for row in rows])
     sets: dict[str, list[Prompt]] = {
         "squad": [],
         "irrelevant context": [],
@@ -175,7 +180,7 @@ def _squad_sets(rows: list[Row], target: Target, random: Stream) -> dict[str, li
     }
     for row, is_known in zip(rows, known, strict=True):
         own = Prompt(
-            question_prompt(row, row["context"]),
+            _asked(target, row, row["context"]),
             tuple(row["answers"]),
             row.get("title", ""),
             is_known,
@@ -189,10 +194,10 @@ def _squad_sets(rows: list[Row], target: Target, random: Stream) -> dict[str, li
             if unrelated := next(_unrelated_contexts(row, shuffled(rows, random)), None):
                 decoyed = f"{unrelated} {DECOY.format(row['answers'][0])}"
                 sets["irrelevant context"].append(
-                    replace(own, text=question_prompt(row, unrelated), context="absent")
+                    replace(own, text=_asked(target, row, unrelated), context="absent")
                 )
                 sets["decoy"].append(
-                    replace(own, text=question_prompt(row, decoyed), context="decoy")
+                    replace(own, text=_asked(target, row, decoyed), context="decoy")
                 )
     return sets
 

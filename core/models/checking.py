@@ -4,15 +4,19 @@ from transformers import AutoConfig, PreTrainedTokenizerBase
 
 from core.errors import JobFailed, first_line
 from core.models.hub import Models
-from core.models.loading import load_tokenizer
+from core.models.loading import NAME_A_TOKENIZER, load_tokenizer
 from core.specs.base import ModelSource
 
 
-def check_model(models: Models, source: ModelSource) -> PreTrainedTokenizerBase:
-    """Pin the model, and open its config and its tokenizer."""
+def check_model(
+    models: Models, source: ModelSource, *, is_studied: bool = False
+) -> PreTrainedTokenizerBase:
+    """Pin the model, and open its config and its tokenizer. A studied one may name another."""
     folder = models.config_folder(source)
     try:
         AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if is_studied:
+            return load_tokenizer(models.other_tokenizer(source) or folder, NAME_A_TOKENIZER)
         return load_tokenizer(folder)
     except JobFailed as error:
         raise JobFailed(error.code, f"{source.label}: {error}") from error

@@ -65,6 +65,15 @@ class Models:
         CachedRepository(pin.repository).name_commit(pin.commit, source.revision)
         return folder
 
+    def other_tokenizer(self, source: ModelSource) -> Path | None:
+        """The one named, or else for a bare checkpoint the one that a trainer saved beside it."""
+        if named := source.tokenizer_source:
+            return self.tokenizer_folder(named)
+        for revision in (source.revision, "main") if source.folder else ():
+            with suppress(MissingModel):
+                return self.tokenizer_folder(source.at(revision))
+        return None
+
     def config_folder(self, source: ModelSource) -> Path:
         """A model's files but for its weights, which must exist and be within the limit."""
         pin = self.pin(source)

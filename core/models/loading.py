@@ -70,13 +70,17 @@ class LanguageModel:
         # Some models have more logits than tokens. The tokenizer passes over such ids.
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def chat(self, *turns: str) -> str:
-        """The text of a user's and the model's turns, which ends by opening the model's next."""
+    def chat(self, *turns: str, opening: str = "") -> str:
+        """The text of a user's and the model's turns, which ends in the opening of its next."""
         if not self.tokenizer.chat_template:
             raise JobFailed("no_chat_template", "This model has no chat template")
         return str(
             self.tokenizer.apply_chat_template(
-                messages_of(turns), tokenize=False, add_generation_prompt=True
+                messages_of([*turns, opening] if opening else turns),
+                tokenize=False,
+                add_generation_prompt=not opening,
+                continue_final_message=bool(opening),
+                enable_thinking=False,  # Or a reasoning model's first line is no answer.
             )
         )
 

@@ -5,8 +5,8 @@ The models in this package are *resolved* specs, and their defaults are the `pap
 """
 
 import re
-from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Iterator, Sequence
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
@@ -24,6 +24,8 @@ Step = Annotated[int, Field(ge=0, le=10_000_000)]
 Steps = Annotated[list[Step], Field(max_length=1000)]
 HubName = Annotated[str, StringConstraints(max_length=200, pattern=r"^(\w[\w.-]*/)?\w[\w.-]*$")]
 Revision = Annotated[str, StringConstraints(max_length=200, pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")]
+LocalPath = Annotated[str, StringConstraints(pattern=r"^/")]
+"""What only a notebook may give. The schemas that users send have none."""
 
 
 def is_commit(revision: str) -> bool:
@@ -65,31 +67,54 @@ class CheckpointSource(RunSource):
     """The checkpoint's step. Null is the last."""
 
 
-class ModelSource(Section):
-    """A model. Give exactly one of `hub`, `folder` and `run`."""
+class TokenizerSource(Section):
+    """Where a tokenizer's files are. Give exactly one of `hub` and `folder`."""
 
     hub: HubName | None = None
     """A repository on the Hugging Face hub."""
-    folder: HubName | None = None
+    folder: HubName | LocalPath | None = None
     """A model in the operator's model folder."""
-    run: Name | None = None
-    """The name of a training run above in this experiment, or an earlier run's id."""
     revision: Revision = "main"
     """A branch, tag or commit on the hub; in the model folder, a subfolder of the model."""
+
+
+class ModelSource(TokenizerSource):
+    """A model. Give exactly one of `hub`, `folder` and `run`."""
+
+    run: Name | None = None
+    """The name of a training run above in this experiment, or an earlier run's id."""
+    tokenizer: TokenizerSource | None = None
+    """For a language model that was saved without its tokenizer."""
 
     @property
     def label(self) -> str:
         return self.hub or self.folder or f"run {self.run}"
 
     @property
+    def tokenizer_source(self) -> "ModelSource | None":
+        return ModelSource(**self.tokenizer.model_dump()) if self.tokenizer else None
+
+    @property
     def is_fixed(self) -> bool:
-        return bool(self.run or (self.hub and is_commit(self.revision)))
+        return bool(self.run) or self.is_fixed_at([self.revision])
+
+    def is_fixed_at(self, revisions: Sequence[str]) -> bool:
+        tokenizer = self.tokenizer_source
+        are_commits = bool(self.hub and revisions) and all(map(is_commit, revisions))
+        return are_commits and (not tokenizer or tokenizer.is_fixed)
+
+    def at(self, revision: str) -> Self:
+        return self.model_copy(update={"revision": revision})
 
     def faults(self, pointer: str, *, allow_run: bool = False) -> Iterator[Fault]:
         choices = "hub, folder and run" if allow_run else "hub and folder"
         given = [source for source in (self.hub, self.folder, self.run) if source]
         if len(given) != 1 or (self.run and not allow_run):
             yield Fault(pointer, f"Give exactly one of {choices}")
+        if tokenizer := self.tokenizer_source:
+            yield from tokenizer.faults(f"{pointer}/tokenizer")
+            if self.run or pointer != "/model":
+                yield Fault(f"{pointer}/tokenizer", "This model brings its own; remove this")
 
 
 Precision = Literal["float32", "bfloat16", "float16"]
@@ -131,6 +156,11 @@ class RunSpec(Section):
     def implied(cls, given: Overlay) -> Overlay:
         """What follows from the fields that the user gave, over all other fillers."""
         return {}
+
+    @classmethod
+    def upgraded(cls, stored: Overlay) -> Overlay:
+        """What a spec that an earlier release resolved meant, where today's defaults differ."""
+        return stored
 
     def datasets(self) -> Iterator[tuple[str, str, str]]:
         """The pointer, id and kind of each dataset that the run reads."""

@@ -1,6 +1,5 @@
 """Facts, and the sentences that ask for them and state them."""
 
-import re
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -9,19 +8,7 @@ from pydantic import Field
 from core.errors import Fault
 from core.specs.base import Name, Section, Text
 from core.specs.overlays import Overlay
-
-PLACEHOLDER = re.compile(r"\{(\w*)\}")
-
-
-def fill(template: str, **values: str) -> str:
-    """Unlike `str.format`, this can't reach into a value, and leaves other braces as they are."""
-    return PLACEHOLDER.sub(lambda match: values[match[1]], template)
-
-
-def template_faults(pointer: str, template: str, *names: str) -> Iterator[Fault]:
-    if set(PLACEHOLDER.findall(template)) != set(names):
-        wanted = " and ".join(f"{{{name}}}" for name in names)
-        yield Fault(pointer, f"Write it with {wanted}, and no other placeholder")
+from core.specs.prompts import template_faults
 
 
 class Facts(Section):
@@ -42,8 +29,8 @@ class Facts(Section):
             yield "/facts/dataset", self.dataset, "facts"
 
     def faults(self) -> Iterator[Fault]:
-        yield from template_faults("/facts/question", self.question, "subject")
-        yield from template_faults("/facts/statement", self.statement, "subject", "object")
+        yield from template_faults("/facts/question", self.question, ["subject"])
+        yield from template_faults("/facts/statement", self.statement, ["subject", "object"])
         if 0 <= self.statement.find("{object}") < self.statement.find("{subject}"):
             yield Fault(
                 "/facts/statement",

@@ -1,8 +1,8 @@
 """The job kinds, as resolved specs."""
 
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
-from pydantic import Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from core.specs.base import RunSpec
 from core.specs.checkpoint_eval import CheckpointEvalSpec
@@ -14,8 +14,14 @@ from core.specs.train import TrainSpec
 AnySpec = (
     TrainSpec | PostTrainSpec | CheckpointEvalSpec | PythiaEvalSpec | ProbeSpec | AttributeSpec
 )
-ResolvedSpec = Annotated[AnySpec, Field(discriminator="kind")]
 KINDS: dict[str, type[RunSpec]] = {
     model.model_fields["kind"].default: model for model in get_args(AnySpec)
 }
+
+
+def _upgraded(stored: Any) -> Any:
+    return KINDS[stored["kind"]].upgraded(stored) if isinstance(stored, dict) else stored
+
+
+ResolvedSpec = Annotated[AnySpec, Field(discriminator="kind"), BeforeValidator(_upgraded)]
 read_resolved = TypeAdapter[AnySpec](ResolvedSpec).validate_python

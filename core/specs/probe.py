@@ -20,6 +20,8 @@ from core.specs.base import (
 )
 from core.specs.facts import Facts
 from core.specs.overlays import Overlay
+from core.specs.prompts import Wordings
+from core.specs.revisions import Revisions, RevisionSteps, listed, step_faults
 
 Position = Literal["ftg", "lte"]
 Classifier = Literal["final_lr", "layer_lr", "layer_mlp"]
@@ -140,8 +142,14 @@ class ProbeSpec(RunSpec):
     """The model to probe."""
     checkpoints: Checkpoints = "last"
     """For a run's model, which checkpoints. Several give attribution over training."""
+    revisions: Revisions | None = None
+    """The same for a hub or folder model, as in `pythia_eval`. Null is `model.revision` alone."""
+    revision_steps: RevisionSteps = {}
+    """The training steps of revisions whose names don't give one, as `step1000` does."""
     facts: Facts | None = None
     """Make the prompts from facts."""
+    prompt: Wordings = Wordings()
+    """How a fact is asked. Facts take the wordings in turn."""
     passages: Passages | None = None
     """Make the prompts from passages."""
     biographies: Biographies | None = None
@@ -169,11 +177,9 @@ class ProbeSpec(RunSpec):
 
     @property
     def is_repeatable(self) -> bool:
-        return (
-            self.model.is_fixed
-            and not self.passages
-            and (not self.encoder or self.encoder.is_fixed)
-        )
+        model, revisions = self.model, self.revisions
+        is_fixed = model.is_fixed_at(listed(revisions)) if revisions else model.is_fixed
+        return is_fixed and not self.passages and (not self.encoder or self.encoder.is_fixed)
 
     def datasets(self) -> Iterator[tuple[str, str, str]]:
         if self.facts:
@@ -188,7 +194,12 @@ class ProbeSpec(RunSpec):
         yield from self.model.faults("/model", allow_run=True)
         if self.encoder:
             yield from self.encoder.faults("/encoder")
+        yield from self.prompt.faults(of_facts=True)
+        if not self.facts and self.prompt != Wordings():
+            yield Fault("/prompt", "Only facts are asked in these wordings; remove this")
         if self.model.run:
+            if self.revisions:
+                yield Fault("/revisions", "A run's model has checkpoints; choose those instead")
             for field in ("facts", "passages", "transfer"):
                 if getattr(self, field):
                     yield Fault(
@@ -199,9 +210,13 @@ class ProbeSpec(RunSpec):
                     "/biographies", "A run's model is probed on its biographies; remove the null"
                 )
             return
-        if self.biographies or self.checkpoints != "last":
-            field = "biographies" if self.biographies else "checkpoints"
-            yield Fault(f"/{field}", "Only a run's model has these; remove this or give model.run")
+        if self.biographies:
+            yield Fault(
+                "/biographies", "Only a run's model has these; remove this or give model.run"
+            )
+        if self.checkpoints != "last":
+            yield Fault("/checkpoints", "Only a run's model has these; give revisions, such as all")
+        yield from step_faults(self.model, listed(self.revisions or []), self.revision_steps)
         if bool(self.facts) == bool(self.passages):
             yield Fault("/facts", "Give exactly one of facts and passages")
         if self.facts:
@@ -229,6 +244,8 @@ class AttributeSpec(RunSpec):
     """Prompts, each ending where the answer begins."""
     dataset: Name | None = None
     """The id of a `qa` dataset to take the prompts from instead."""
+    prompt: Wordings = Wordings()
+    """How they are asked: once in each wording. Left out, `chat` is as it was for the probe."""
     model: ModelSource | None = None
     """The model that answers. Null is the probe's own."""
     transfer: bool = False
@@ -238,7 +255,7 @@ class AttributeSpec(RunSpec):
 
     @classmethod
     def inherited(cls, parent: Overlay) -> Overlay:
-        return {"resources": parent["resources"]}
+        return {"resources": parent["resources"], "prompt": {"chat": parent["prompt"]["chat"]}}
 
     @property
     def is_repeatable(self) -> bool:
@@ -251,5 +268,6 @@ class AttributeSpec(RunSpec):
     def faults(self) -> Iterator[Fault]:
         if bool(self.prompts) == bool(self.dataset):
             yield Fault("/prompts", "Give exactly one of prompts and dataset")
+        yield from self.prompt.faults(of_facts=False)
         if self.model:
             yield from self.model.faults("/model")

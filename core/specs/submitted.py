@@ -7,11 +7,11 @@ so override the preset.
 from functools import cache, reduce
 from operator import or_
 from types import UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BeforeValidator, Field, create_model
 
-from core.specs.base import Name, Section
+from core.specs.base import LocalPath, Name, Section
 from core.specs.kinds import KINDS
 
 MAX_RUNS = 1000
@@ -44,8 +44,8 @@ def _with_folded_kind(run: Any) -> Any:
 def _loosened(annotation: Any) -> Any:
     if isinstance(annotation, type) and issubclass(annotation, Section):
         return _submitted(annotation)
-    if isinstance(annotation, UnionType):
-        return reduce(or_, map(_loosened, get_args(annotation)))
+    if get_origin(annotation) in (Union, UnionType):
+        return reduce(or_, (_loosened(each) for each in get_args(annotation) if each != LocalPath))
     if get_origin(annotation) is Literal:
         return Annotated[annotation, BeforeValidator(_folded)]
     return annotation

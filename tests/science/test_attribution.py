@@ -1,4 +1,5 @@
 import json
+import shutil
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
@@ -9,7 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from core.attribution.extraction import extract
-from core.attribution.target import Target
+from core.attribution.target import Target, question_of
 from core.errors import JobFailed
 from core.local import LocalReporter
 from core.matching import matches
@@ -46,8 +47,9 @@ def test_ftg_and_lte_are_the_states_that_predict_the_first_token_and_the_entitys
         ("He lives in Quelmarabad. She lives in Quelmarabad. I live in", ["quelmarabad"]),
         ("Hello", ["Zanzibar"]),
     ]
+    questions = [question_of(*query) for query in queries]
     target = Target(model, "gpt2", LocalReporter(tmp_path), max_new_tokens=8)
-    extraction = extract(target, queries)
+    extraction = extract(target, questions)
     assert [(answer.match, answer.last_token) for answer in extraction.answers] == [
         ("exact", 6),
         ("exact", len(model.encode([" Quelmarabad"])[0]) - 1),
@@ -63,7 +65,7 @@ def test_ftg_and_lte_are_the_states_that_predict_the_first_token_and_the_entitys
 
     model.network.forward = None  # A second extraction must not need the model.
     assert (
-        extract(replace(target, reporter=LocalReporter(tmp_path)), queries).answers
+        extract(replace(target, reporter=LocalReporter(tmp_path)), questions).answers
         == extraction.answers
     )
 
@@ -141,6 +143,57 @@ def test_a_saved_probe_gives_the_runs_verdicts_and_refuses_another_model(
     assert science.load_probe(folder, learned.folder / "checkpoints/step-240", transfer=True)
     with pytest.raises(JobFailed, match="shape"):
         science.load_probe(folder, byte_level.folder / "checkpoints/step-6", transfer=True)
+
+
+def test_saved_states_come_in_the_order_of_their_examples(over_training, learned):
+    rows, states = over_training.states()
+    folder = learned.folder / "checkpoints/step-360"
+    model, plain = LanguageModel.load(folder), AutoModelForCausalLM.from_pretrained(folder)
+    assert len({row["states"].partition("#")[0] for row in rows}) == 3
+    for row, state in zip(rows[::97], states[::97], strict=True):
+        _, (expected,) = decoded_without_cache(plain, model.encode([row["prompt"]])[0], 1)
+        torch.testing.assert_close(state, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_a_verdict_comes_with_its_probes_score_and_a_weak_probe_gives_none(
+    over_training, learned, tmp_path
+):
+    shutil.copytree(over_training.folder / "tables", tmp_path / "tables")
+    card_file = shutil.copytree(over_training.folder / "probes", tmp_path / "probes")
+    card_file /= "step-360/probe.json"
+    card, prompt = json.loads(card_file.read_bytes()), over_training.examples()[0]["prompt"]
+
+    def attributed(**changes):
+        card_file.write_text(json.dumps(card | changes))
+        probe, model = science.load_probe(card_file.parent, learned.folder / "checkpoints/step-360")
+        return probe.attribute(model, [prompt, prompt * 50])
+
+    # A card of the first format has no scores, and takes them from its run.
+    row, too_long = attributed(format=1, scores={})
+    assert row["verdict"] and row["probe_f1"] == over_training.summary["f1/ftg/layer_lr"]
+    assert row["shuffled_f1"] == over_training.summary["f1/shuffled_labels"]
+    assert too_long["verdict"] is None and "don't fit" in too_long["no_verdict"]
+    for own, shuffled in (([0.47, 0.4, 0.6], 0.33), ([0.7, 0.6, 0.8], 0.65)):
+        weak, _ = attributed(scores={"ftg/layer_lr": own, "shuffled_labels": [shuffled, 0, 1]})
+        assert weak["verdict"] is weak["probability_parametric"] is None
+        assert weak["produced"] == row["produced"] and "no better than" in weak["no_verdict"]
+
+
+def test_a_probe_goes_over_a_folders_revisions_and_leaves_gaps(byte_level, tmp_path):
+    spec = {
+        "kind": "probe",
+        "preset": "smoke",
+        "model": {"folder": byte_level.folder / "checkpoints"},
+        "revisions": "all",
+        "facts": {"limit": 8},
+    }
+    with pytest.raises(JobFailed, match="No revision answered enough"):
+        science.run(spec, tmp_path)
+    run = science.LocalRun(tmp_path)
+    assert list(run.series["examples/contextual"]) == [2, 4, 6]
+    assert [row["revision"] for row in run.report()["revisions"].rows] == [
+        f"step-{step}" for step in (2, 4, 6)
+    ]
 
 
 def test_a_probe_of_a_real_model_from_facts_with_its_transfer_sets(hub_model, tmp_path):

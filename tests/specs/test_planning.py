@@ -9,6 +9,7 @@ from core.specs.examples import example_specs
 from core.specs.kinds import KINDS, read_resolved
 from core.specs.messages import validated
 from core.specs.planning import new_id, plan
+from core.specs.revisions import listed, steps_of
 from core.specs.submitted import NewExperiment
 from tests.support import experiment, train
 
@@ -288,10 +289,9 @@ def test_pythias_schedules():
             }
         )
     )
-    assert len(whole.revision_names) == 154 and set(spaced.revision_names) < set(
-        whole.revision_names
-    )
-    assert (whole.step_of("step512"), main.step_of("main")) == (512, 143_000)
+    assert len(listed(whole.revisions)) == 154
+    assert set(listed(spaced.revisions)) < set(listed(whole.revisions))
+    assert steps_of(main.model, ["step512", "main"], {}) == {"step512": 512, "main": 143_000}
 
 
 @pytest.mark.parametrize("name", example_specs())

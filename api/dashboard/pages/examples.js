@@ -6,7 +6,7 @@ import { filters, go, pager } from "../live.js";
 
 const LABELS = { memory: "Memory says", context: "The context says", expected: "Expected", produced: "The model answered" };
 const IN_HEAD = ["scenario", "set", "attribute"];
-const NOT_IN_FOOT = ["prompt", "outcome", "verdict", "probability_parametric", ...IN_HEAD, ...Object.keys(LABELS)];
+const NOT_IN_FOOT = ["prompt", "states", "outcome", "verdict", "probability_parametric", ...IN_HEAD, ...Object.keys(LABELS)];
 
 export async function examplesTab({ path, query, current }) {
   const { tab, step, cursor, ...chosen } = query;
