@@ -11,10 +11,9 @@ from api.context import Caller, Service, require_owner
 from api.schemas import Cursor, Schema
 from api.views import BINARY, PageCursor, PageSize, newest_first
 from core.datasets import Format, format_of, read_upload
-from core.datasets.kinds import Kind
 from core.errors import Invalid
 from core.hashing import json_list_hash
-from core.specs.base import PRINTABLE
+from core.specs.base import PRINTABLE, DatasetKind
 from core.store import datasets, tables
 
 router = APIRouter(tags=["datasets"])
@@ -27,7 +26,7 @@ class Dataset(Schema):
     """What a spec names it by."""
     name: str
     """Its label."""
-    kind: Kind
+    kind: DatasetKind
     """What its rows are."""
     rows: int
     """How many."""
@@ -75,7 +74,7 @@ def upload_dataset(
     service: Service,
     caller: Caller,
     content: Annotated[bytes, Depends(_body)],
-    kind: Annotated[Kind, Query(description="What the rows are.")],
+    kind: Annotated[DatasetKind, Query(description="What the rows are.")],
     format: Annotated[
         Format | SkipJsonSchema[None],  # Or generators would give the enum another name.
         Query(description="The file's format, inside any gzip. Left out, `name`'s extension."),

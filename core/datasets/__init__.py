@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from core.datasets import limits
-from core.datasets.kinds import Kind
 from core.datasets.layout import Layout, Record
 from core.datasets.limits import Budget, require_unpacked_size
 from core.datasets.records import read_json
@@ -20,6 +19,7 @@ from core.datasets.tables import read_table
 from core.datasets.text import decoded
 from core.errors import Invalid
 from core.reporting import Row
+from core.specs.base import DatasetKind
 
 Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
 EXTENSIONS: dict[str, Format] = {
@@ -50,19 +50,19 @@ def format_of(name: str) -> Format | None:
     return EXTENSIONS.get(Path(name.lower().removesuffix(".gz")).suffix)
 
 
-def read_file(path: Path | str, kind: Kind) -> list[Row]:
+def read_file(path: Path | str, kind: DatasetKind) -> list[Row]:
     """A file's rows. Its name gives its format."""
     require_unpacked_size(Path(path).stat().st_size)
     return read_dataset(Path(path).read_bytes(), kind, format_of(str(path)))
 
 
-def read_dataset(content: bytes, kind: Kind, format: Format | None) -> list[Row]:
+def read_dataset(content: bytes, kind: DatasetKind, format: Format | None) -> list[Row]:
     return read_upload(content, kind, format).rows
 
 
 def read_upload(
     content: bytes,
-    kind: Kind,
+    kind: DatasetKind,
     format: Format | None,
     encoding: str = "utf-8",
     columns: Mapping[str, str | Sequence[str]] = {},

@@ -6,9 +6,9 @@ in that item first, and then in the records around it.
 """
 
 from dataclasses import dataclass
-from typing import Literal
 
-Kind = Literal["facts", "passages", "qa"]
+from core.specs.base import DatasetKind
+
 Source = tuple[str, ...]
 """The file's columns that fill one of ours. Only a list can take more than one."""
 
@@ -22,7 +22,7 @@ class Column:
     """Tried in order, where the file has no column of our name."""
 
 
-COLUMNS: dict[Kind, tuple[Column, ...]] = {
+COLUMNS: dict[DatasetKind, tuple[Column, ...]] = {
     "facts": (
         Column("subject", is_required=True),
         Column("object", is_required=True),

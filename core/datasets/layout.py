@@ -6,10 +6,11 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from core.datasets.cells import BadCell, texts_in
-from core.datasets.kinds import COLUMNS, Column, Kind, Source
+from core.datasets.kinds import COLUMNS, Column, Source
 from core.datasets.limits import Budget
 from core.errors import Invalid
 from core.reporting import Row
+from core.specs.base import DatasetKind
 
 MAX_NAMES_KEPT = 1000
 MAX_NAME_CHARACTERS = 200
@@ -37,7 +38,7 @@ def listed(names: Iterable[str]) -> str:
 class Layout:
     """A kind's columns, as one file is to be read for them. It notes the names that it meets."""
 
-    def __init__(self, kind: Kind, mapped: Mapping[str, str | Sequence[str]]) -> None:
+    def __init__(self, kind: DatasetKind, mapped: Mapping[str, str | Sequence[str]]) -> None:
         self._columns = COLUMNS[kind]
         self._mapped = {
             ours: (theirs,) if isinstance(theirs, str) else tuple(theirs)
@@ -110,7 +111,7 @@ class Layout:
     def unused_columns(self) -> list[str]:
         return [name for name in self._seen if name and folded(name) not in self._used]
 
-    def _check_mapping(self, kind: Kind) -> None:
+    def _check_mapping(self, kind: DatasetKind) -> None:
         columns = {column.name: column for column in self._columns}
         for ours, source in self._mapped.items():
             if ours not in columns:

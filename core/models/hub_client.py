@@ -150,7 +150,8 @@ class HubClient:
             reraise=True,
         )
         try:
-            return retrying(lambda: self._within_rate_limit(call, what))
+            result: Result = retrying(lambda: self._within_rate_limit(call, what))
+            return result
         except Exception as error:
             if _may_pass(error):
                 raise JobFailed(

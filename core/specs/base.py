@@ -14,6 +14,8 @@ from core.errors import Fault
 from core.specs.overlays import Overlay
 
 Preset = Literal["paper", "paper_strict", "laptop", "smoke"]
+DatasetKind = Literal["facts", "passages", "qa"]
+DatasetUse = tuple[str, str, DatasetKind]
 
 PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=PRINTABLE)]
@@ -162,7 +164,7 @@ class RunSpec(Section):
         """What a spec that an earlier release resolved meant, where today's defaults differ."""
         return stored
 
-    def datasets(self) -> Iterator[tuple[str, str, str]]:
+    def datasets(self) -> Iterator[DatasetUse]:
         """The pointer, id and kind of each dataset that the run reads."""
         yield from ()
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from core.errors import Fault
-from core.specs.base import Name, Section, Text
+from core.specs.base import DatasetUse, Name, Section, Text
 from core.specs.overlays import Overlay
 from core.specs.prompts import template_faults
 
@@ -24,7 +24,7 @@ class Facts(Section):
     limit: Annotated[int, Field(ge=2, le=500_000)] | None = None
     """Use a seeded sample of this many facts."""
 
-    def datasets(self) -> Iterator[tuple[str, str, str]]:
+    def datasets(self) -> Iterator[DatasetUse]:
         if self.dataset:
             yield "/facts/dataset", self.dataset, "facts"
 

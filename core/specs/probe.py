@@ -8,6 +8,7 @@ from pydantic import Field
 from core.errors import Fault
 from core.specs.base import (
     Checkpoints,
+    DatasetUse,
     Fraction,
     ModelSource,
     Name,
@@ -181,7 +182,7 @@ class ProbeSpec(RunSpec):
         is_fixed = model.is_fixed_at(listed(revisions)) if revisions else model.is_fixed
         return is_fixed and not self.passages and (not self.encoder or self.encoder.is_fixed)
 
-    def datasets(self) -> Iterator[tuple[str, str, str]]:
+    def datasets(self) -> Iterator[DatasetUse]:
         if self.facts:
             yield from self.facts.datasets()
         if self.passages and self.passages.dataset:
@@ -261,7 +262,7 @@ class AttributeSpec(RunSpec):
     def is_repeatable(self) -> bool:
         return not self.model or self.model.is_fixed
 
-    def datasets(self) -> Iterator[tuple[str, str, str]]:
+    def datasets(self) -> Iterator[DatasetUse]:
         if self.dataset:
             yield "/dataset", self.dataset, "qa"
 

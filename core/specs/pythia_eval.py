@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from core.errors import Fault
-from core.specs.base import ModelSource, Precision, Preset, RunSpec, Text
+from core.specs.base import DatasetUse, ModelSource, Precision, Preset, RunSpec, Text
 from core.specs.facts import Facts
 from core.specs.overlays import Overlay, merged
 from core.specs.prompts import Templates, Wordings, wording_faults
@@ -92,7 +92,7 @@ class PythiaEvalSpec(RunSpec):
     def is_repeatable(self) -> bool:
         return self.model.is_fixed_at(listed(self.revisions))
 
-    def datasets(self) -> Iterator[tuple[str, str, str]]:
+    def datasets(self) -> Iterator[DatasetUse]:
         return self.facts.datasets()
 
     def faults(self) -> Iterator[Fault]:
