@@ -10,7 +10,7 @@ from statistics import median
 import torch
 from datasets import Dataset
 from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, TrainerCallback
-from trl import SFTConfig, SFTTrainer
+from trl import SFTTrainer
 
 from benchmarks.timing import clock, result, seconds_of
 from core.biographies.corpus import Documents
@@ -21,6 +21,7 @@ from core.specs.resolving import resolve
 from core.training.architecture import new_model
 from core.training.checkpoints import tokenizer_of
 from core.training.learner import Learner
+from core.training.post_training import OneDeviceConfig
 
 WARM_UP_STEPS = 2
 
@@ -73,7 +74,7 @@ def race(sides, steps, model_settings, **trainer_settings):
     )
     turns = InTurn(sides)
     with tempfile.TemporaryDirectory() as folder:
-        settings = SFTConfig(
+        settings = OneDeviceConfig(
             folder,
             use_cpu=best_device().type == "cpu",
             # TRL would emulate it where the hardware has none, at a hundredth of our speed.
@@ -107,15 +108,23 @@ def race(sides, steps, model_settings, **trainer_settings):
     ], "bfloat16" if settings.bf16 else "float32"
 
 
-def measure(documents=6, steps=5):
+def our_sides(documents):
+    """With the tokens in use and with all of GPT-2's, and the precision of both."""
     torch.manual_seed(0)
     used, full = Ours(documents), Ours(documents, vocabulary="gpt2")
-    ours_in = "bfloat16" if used.learner.uses_bfloat16 else "float32"
+    return used, full, "bfloat16" if used.learner.uses_bfloat16 else "float32"
+
+
+def beside_default_trl(documents, steps):
+    used, full, ours_in = our_sides(documents)
     (theirs, ours, _), theirs_in = race([used, full], steps, {})
     yield result(
         "train_vs_trl_default", ours, theirs, "tokens/s", ours_in=ours_in, baseline_in=theirs_in
     )
 
+
+def beside_tuned_trl(documents, steps):
+    used, full, ours_in = our_sides(documents)
     lean = {
         "embd_pdrop": 0,
         "attn_pdrop": 0,
@@ -137,3 +146,8 @@ def measure(documents=6, steps=5):
     notes = {"ours_in": ours_in, "baseline_in": theirs_in, "baseline_is": fastest}
     yield result("train_vs_trl_tuned", ours, theirs, "tokens/s", **notes)
     yield result("train_full_vocabulary_vs_trl_tuned", ours_in_full, theirs, "tokens/s", **notes)
+
+
+def measure(documents=6, steps=5):
+    yield from beside_default_trl(documents, steps)
+    yield from beside_tuned_trl(documents, steps)

@@ -5,8 +5,6 @@ import socket
 import time
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -19,10 +17,14 @@ QUIET = {
 
 def missing(what):
     """CI has all that the tests need, so there its absence is a failure."""
+    import pytest  # Not at the top: benchmarks use this package where pytest is not installed.
+
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This needs {what}")
 
 
 def shared_file(name):
+    import pytest
+
     file = ROOT.parent / "shared" / "data" / name
     if not file.exists():
         pytest.skip(f"This needs the public data in {file}")
