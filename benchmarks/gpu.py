@@ -22,7 +22,6 @@ import pyarrow.parquet
 
 from benchmarks.budget import PartFailed, Records, Runner, work_through
 from benchmarks.timing import OUT, seconds_of
-from core.local import LocalReporter
 from core.reporting import Stopped
 from core.version import source_hash
 from worker.environment import JOB_DEFAULTS
@@ -225,7 +224,9 @@ def paper(name, specs, folder):
 
 
 def numbers_in(folder):
-    saved = LocalReporter(folder)
+    from knowlab.science import LocalRun
+
+    saved = LocalRun(folder)
     return {
         "step": max(map(max, saved.series.values()), default=0),
         "last": saved.summary,
