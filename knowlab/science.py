@@ -91,7 +91,7 @@ def run(spec: Mapping[str, Any], out: Path | str) -> LocalRun:
     """
     resolved, ancestors = _resolved(spec)
     datasets: dict[str, list[Row]] = {
-        path: read_file(path, kind)  # type: ignore[arg-type]
+        path: read_file(path, kind)
         for _, path, kind in resolved.datasets()
     }
     inputs = {path: json_hash(rows) for path, rows in datasets.items()}
