@@ -10,11 +10,11 @@ from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api import openapi
-from api.context import Context, authenticate, refuse_unknown_parameters
-from api.limits import InputLimits, RateLimit
-from api.problems import answer_errors_with_problems
-from api.routes import (
+from knowlab.api import openapi
+from knowlab.api.context import Context, authenticate, refuse_unknown_parameters
+from knowlab.api.limits import InputLimits, RateLimit
+from knowlab.api.problems import answer_errors_with_problems
+from knowlab.api.routes import (
     artifacts,
     datasets,
     experiments,
@@ -26,10 +26,10 @@ from api.routes import (
     reports,
     runs,
 )
-from core.settings import Settings
-from core.store.database import Database
-from core.store.objects import objects_of
-from core.version import VERSION
+from knowlab.core.basics.settings import Settings
+from knowlab.core.basics.version import VERSION
+from knowlab.core.store.database import Database
+from knowlab.core.store.objects import objects_of
 
 log = logging.getLogger(__name__)
 SAFETY_HEADERS = {
@@ -64,7 +64,7 @@ def create_app(settings: Settings, database: Database, wake_workers: Callable[[]
         )
     app.include_router(monitoring.router, dependencies=strict)
     app.include_router(pages.router, dependencies=strict)
-    app.mount("/dashboard", StaticFiles(packages=[("api", "dashboard")], html=True))
+    app.mount("/dashboard", StaticFiles(packages=[("knowlab.api", "dashboard")], html=True))
     app.add_middleware(InputLimits)
     app.add_middleware(Observed)
     answer_errors_with_problems(app)

@@ -10,16 +10,16 @@ from fastapi.dependencies.utils import get_flat_params
 from fastapi.params import Query
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from api.limits import RateLimit
-from core.errors import Fault, Forbidden, Invalid, Unauthorized
-from core.reporting import Files
-from core.settings import Settings
-from core.specs.messages import pointer_to
-from core.store import users
-from core.store.database import Database
-from core.store.files import StoredFiles
-from core.store.objects import Objects
-from core.store.tables import User
+from knowlab.api.limits import RateLimit
+from knowlab.core.basics.errors import Fault, Forbidden, Invalid, Unauthorized
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.reporter import Files
+from knowlab.core.specs.messages import pointer_to
+from knowlab.core.store import users
+from knowlab.core.store.database import Database
+from knowlab.core.store.files import StoredFiles
+from knowlab.core.store.objects import Objects
+from knowlab.core.store.tables import User
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api.problems import problem
-from core.datasets import limits as dataset_limits
-from core.errors import TooManyRequests
-from core.specs import documents
+from knowlab.api.problems import problem
+from knowlab.core.basics.errors import TooManyRequests
+from knowlab.core.datasets import limits as dataset_limits
+from knowlab.core.specs import documents
 
 BURST_SECONDS = 10
 

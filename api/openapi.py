@@ -7,8 +7,8 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from api.problems import MEDIA_TYPE, Problem
-from core.specs.submitted import NewExperiment
+from knowlab.api.problems import MEDIA_TYPE, Problem
+from knowlab.core.specs.submitted import NewExperiment
 
 PROBLEM = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 ERRORS = {

@@ -10,10 +10,10 @@ from fastapi.responses import JSONResponse
 from sqlalchemy.exc import DBAPIError
 from starlette.exceptions import HTTPException
 
-from api.schemas import Schema
-from core.errors import Fault, Invalid, KnowlabError, first_line
-from core.specs.messages import faults_of
-from core.store.outages import is_outage
+from knowlab.api.schemas import Schema
+from knowlab.core.basics.errors import Fault, Invalid, KnowlabError, first_line
+from knowlab.core.specs.messages import faults_of
+from knowlab.core.store.outages import is_outage
 
 log = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"

@@ -8,10 +8,10 @@ from fastapi import Query
 from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from api.schemas.experiments import Experiment
-from api.schemas.runs import Run
-from core.reports.results import label_of
-from core.store import pool, tables
+from knowlab.api.schemas.experiments import Experiment
+from knowlab.api.schemas.runs import Run
+from knowlab.core.reports.results import label_of
+from knowlab.core.store import pool, tables
 
 PageCursor = Annotated[
     str | None, Query(pattern=r"^[0-9]{1,9}$", description="The `next_cursor` of the page before.")

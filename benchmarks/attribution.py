@@ -11,14 +11,14 @@ from torch import nn
 from transformers import AutoModelForCausalLM
 
 from benchmarks.timing import interleaved, result
-from core.attribution.fitting import Fitter, grid_of
-from core.attribution.splits import Split
-from core.attribution.states import TENSOR, Shards, States
-from core.models.generation import Decoder
-from core.models.hub import download
-from core.models.loading import LanguageModel
-from core.randomness import stream
-from core.specs.probe import Probes
+from knowlab.core.basics.randomness import stream
+from knowlab.core.science.attribution.probes.fitting import Fitter, grid_of
+from knowlab.core.science.attribution.probes.splits import Split
+from knowlab.core.science.attribution.settings import Probes
+from knowlab.core.science.attribution.states.shards import TENSOR, Shards, States
+from knowlab.core.science.models.generation import Decoder
+from knowlab.core.science.models.hub import download
+from knowlab.core.science.models.loading import LanguageModel
 from tests.support.references import decoded_without_cache
 
 NEW_TOKENS = 10

@@ -15,8 +15,8 @@ from contextlib import suppress
 
 import psutil
 
-from core.local import stopping_when
-from core.reporting import Stopped
+from knowlab.core.jobs.folders import stopping_when
+from knowlab.core.jobs.reporter import Stopped
 
 SAVING_SECONDS = 20
 KILLING_SECONDS = 3

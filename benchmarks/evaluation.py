@@ -7,17 +7,17 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from benchmarks.timing import interleaved, result
-from core.arbitration.real_facts import FactEvaluator
-from core.arbitration.scenarios import Exam, tokenized
-from core.biographies.questions import Examiner
-from core.biographies.world import World
-from core.facts import load_relation
-from core.models.generation import Decoder
-from core.models.hub import download
-from core.models.loading import LanguageModel
-from core.models.matmul import use_fast_linear
-from core.specs.resolving import resolve
-from core.training.architecture import new_model
+from knowlab.core.jobs.resolving import resolve
+from knowlab.core.science.arbitration.real_facts import FactEvaluator
+from knowlab.core.science.arbitration.scenarios import Evaluator, tokenized
+from knowlab.core.science.asking.facts import load_relation
+from knowlab.core.science.biographies.questions import QuestionSampler
+from knowlab.core.science.biographies.world import World
+from knowlab.core.science.models.generation import Decoder
+from knowlab.core.science.models.hub import download
+from knowlab.core.science.models.loading import LanguageModel
+from knowlab.core.science.models.matmul import use_fast_linear
+from knowlab.core.science.training.architecture import new_model
 from tests.support.references import generated_alone, scored_alone
 
 
@@ -29,12 +29,12 @@ def checkpoint_eval(name, preset, k):
     use_fast_linear(fast := copy.deepcopy(plain))
 
     def ours():
-        return Exam(Examiner(world, spec.evaluation), fast.device).mark(fast)
+        return Evaluator(QuestionSampler(world, spec.evaluation), fast.device).score(fast)
 
-    marks = ours()
+    scored = ours()
     questions = [
         question
-        for each in marks
+        for each in scored
         for group in tokenized(each.questions, world.vocabulary)
         for question in group
     ]
@@ -46,7 +46,7 @@ def checkpoint_eval(name, preset, k):
         found = np.concatenate(
             [
                 np.stack([getattr(s, field) for s in each.scores.values()], -1).ravel()
-                for each in marks
+                for each in scored
             ]
         )
         np.testing.assert_allclose(found, np.array(expected[0])[:, column], rtol=1e-3)
@@ -66,7 +66,9 @@ def pythia_eval():
     folder = download(spec.model.hub, "main")
     model = LanguageModel.load(folder)
     plain = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    evaluator = FactEvaluator(spec, load_relation(spec.facts, {}, 0))
+    evaluator = FactEvaluator(
+        load_relation(spec.facts, {}, 0), spec.prompt, spec.invented_facts, spec.seed
+    )
     asked, _ = evaluator.questions(evaluator.asker(model))
     prompts = model.encode([each.question.prompt for each in asked if each.wording == 1])
     some, found, expected = prompts[::12], [], []

@@ -22,9 +22,9 @@ import pyarrow.parquet
 
 from benchmarks.budget import PartFailed, Records, Runner, work_through
 from benchmarks.timing import OUT, seconds_of
-from core.reporting import Stopped
-from core.version import source_hash
-from worker.environment import JOB_DEFAULTS
+from knowlab.core.basics.version import source_hash
+from knowlab.core.jobs.reporter import Stopped
+from knowlab.worker.environment import JOB_DEFAULTS
 
 # Absolute, or relative above 1. The devices round differently, which turns some near ties.
 TOLERANCE = 0.05
@@ -192,7 +192,7 @@ def extraction(is_trial):
     from transformers import AutoModelForCausalLM, LlamaConfig
 
     from benchmarks import attribution
-    from core.models.devices import best_device
+    from knowlab.core.science.models.devices import best_device
 
     width, layers = (256, 2) if is_trial else (4096, 32)
     config = LlamaConfig(
@@ -262,7 +262,7 @@ def parts_in_order(work, is_trial):
 def describe():
     import torch
 
-    from core.jobs import environment
+    from knowlab.core.jobs.running import environment
 
     yield {"is_trial": not torch.cuda.is_available(), "environment": environment()}
 

@@ -14,9 +14,9 @@ from sqlalchemy import func, insert, literal, select, update
 
 from benchmarks.serving import knowlab_on
 from benchmarks.timing import save, seconds_of, start_as_a_job
-from core.store import events
-from core.store.queue import fenced
-from core.store.tables import Attempt, Event, Run, User
+from knowlab.core.store import events
+from knowlab.core.store.queue import fenced
+from knowlab.core.store.tables import Attempt, Event, Run, User
 from tests.support import train, until
 from tests.support.servers import Postgres
 from tests.support.service import CPU

@@ -13,15 +13,15 @@ import torch
 from safetensors.torch import save_file
 
 from benchmarks.timing import save, start_as_a_job
-from core.attribution.classifiers import fit_final_layer
-from core.attribution.extraction import ROWS_PER_SHARD
-from core.attribution.fitting import Fitter
-from core.attribution.splits import Split
-from core.attribution.states import TENSOR, Shards, States
-from core.local import LocalReporter
-from core.specs.probe import Probes
-from core.specs.resolving import resolve
-from core.training.pretraining import pretrain
+from knowlab.core.jobs.folders import LocalReporter
+from knowlab.core.jobs.resolving import resolve
+from knowlab.core.kinds.train.job import pretrain
+from knowlab.core.science.attribution.probes.classifiers import fit_final_layer
+from knowlab.core.science.attribution.probes.fitting import Fitter
+from knowlab.core.science.attribution.probes.splits import Split
+from knowlab.core.science.attribution.settings import Probes
+from knowlab.core.science.attribution.states.extraction import ROWS_PER_SHARD
+from knowlab.core.science.attribution.states.shards import TENSOR, Shards, States
 from tests.support import train
 
 

@@ -16,8 +16,8 @@ import yaml
 
 from benchmarks.serving import knowlab_on
 from benchmarks.timing import save, seconds_of, start_as_a_job
-from core.reporting import staged
-from core.reports.curves import METRICS
+from knowlab.core.jobs.reporter import staged
+from knowlab.core.reports.curves import METRICS
 from tests.support import experiment, train
 from tests.support.servers import Postgres
 

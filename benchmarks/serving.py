@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import httpx
 
-from core.settings import Settings
+from knowlab.core.basics.settings import Settings
 from tests.support import free_port, until
 from tests.support.service import KNOWLAB, Service
 

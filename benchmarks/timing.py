@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from worker.environment import JOB_DEFAULTS, KEEP_FREED_MEMORY
+from knowlab.worker.environment import JOB_DEFAULTS, KEEP_FREED_MEMORY
 
 OUT = Path(__file__).parent / "out"
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from benchmarks.serving import knowlab_on, process
 from benchmarks.timing import OUT, interleaved, result
-from core.specs.overlays import flattened
-from core.specs.resolving import resolve
-from core.store import events
-from core.store.queue import fenced
+from knowlab.core.jobs.resolving import resolve
+from knowlab.core.specs.overlays import flattened
+from knowlab.core.store import events
+from knowlab.core.store.queue import fenced
 from tests.support import experiment, free_port, train
 from tests.support.servers import Postgres
 

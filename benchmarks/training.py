@@ -13,15 +13,15 @@ from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, TrainerCa
 from trl import SFTTrainer
 
 from benchmarks.timing import clock, result, seconds_of
-from core.biographies.corpus import Documents
-from core.biographies.world import World
-from core.models.devices import best_device, has_bfloat16
-from core.models.matmul import use_fast_linear
-from core.specs.resolving import resolve
-from core.training.architecture import new_model
-from core.training.checkpoints import tokenizer_of
-from core.training.learner import Learner
-from core.training.post_training import OneDeviceConfig
+from knowlab.core.jobs.resolving import resolve
+from knowlab.core.kinds.post_train.job import OneDeviceConfig
+from knowlab.core.science.biographies.corpus import Documents
+from knowlab.core.science.biographies.world import World
+from knowlab.core.science.models.devices import best_device, has_bfloat16
+from knowlab.core.science.models.matmul import use_fast_linear
+from knowlab.core.science.training.architecture import new_model
+from knowlab.core.science.training.checkpoints import tokenizer_of
+from knowlab.core.science.training.learner import Learner
 
 WARM_UP_STEPS = 2
 

@@ -5,7 +5,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from core.errors import KnowlabError
+from knowlab.core.basics.errors import KnowlabError
 
 if TYPE_CHECKING:
     from knowlab.client import Client

@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 import httpx
 
-from core.errors import Fault, Invalid, KnowlabError, Unavailable
-from core.hashing import file_hash
-from core.proxies import http_client
+from knowlab.core.basics.errors import Fault, Invalid, KnowlabError, Unavailable
+from knowlab.core.basics.hashing import file_hash
+from knowlab.core.basics.proxies import http_client
 from knowlab.credentials import find_credentials
 
 Json = dict[str, Any]

@@ -4,7 +4,7 @@ import json
 import os
 from urllib.parse import urlsplit
 
-from core.home import ADMIN_TOKEN_FILE, home, write_private
+from knowlab.core.basics.home import ADMIN_TOKEN_FILE, home, write_private
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 LOGIN_FILE, SERVED_URL_FILE = "login.json", "url"

@@ -10,30 +10,30 @@ from typing import Any
 import pyarrow.parquet
 from torch import Tensor
 
-from core.attribution.extraction import saved_states
-from core.attribution.probe import Probe
-from core.biographies import preview as previews
-from core.datasets import read_file
-from core.errors import Conflict, Invalid, NotFound
-from core.hashing import json_hash
-from core.jobs import RECORD, Inputs, run_job
-from core.local import Folder, LocalReplies, LocalReporter, saved_series
-from core.matching import matches
-from core.models.hub import Models
-from core.models.loading import LanguageModel
-from core.reporting import Row, stage_json
-from core.reports import build_report
-from core.reports.results import Item, Result
-from core.settings import Settings
-from core.specs.base import RunSpec
-from core.specs.checks import deep_faults
-from core.specs.kinds import KINDS, read_resolved
-from core.specs.messages import validated
-from core.specs.overlays import Overlay, flattened, merged, nested
-from core.specs.probe import Position
-from core.specs.resolving import resolve
-from core.specs.submitted import SUBMITTED, RunOptions
-from core.specs.train import TrainSpec
+from knowlab.core.basics.errors import Conflict, Invalid, NotFound
+from knowlab.core.basics.hashing import json_hash
+from knowlab.core.basics.settings import Settings
+from knowlab.core.datasets import read_file
+from knowlab.core.jobs.folders import Folder, LocalReplies, LocalReporter, saved_series
+from knowlab.core.jobs.registry import KINDS, read_resolved
+from knowlab.core.jobs.reporter import Row, stage_json
+from knowlab.core.jobs.resolving import resolve
+from knowlab.core.jobs.running import RECORD, Inputs, run_job
+from knowlab.core.kinds.train import preview as previews
+from knowlab.core.kinds.train.checks import deep_faults
+from knowlab.core.kinds.train.spec import TrainSpec
+from knowlab.core.reports import build_report
+from knowlab.core.reports.results import Item, Result
+from knowlab.core.science.asking.matching import matches
+from knowlab.core.science.attribution.probes.probe import Probe
+from knowlab.core.science.attribution.settings import Position
+from knowlab.core.science.attribution.states.extraction import saved_states
+from knowlab.core.science.models.hub import Models
+from knowlab.core.science.models.loading import LanguageModel
+from knowlab.core.specs.base import RunSpec
+from knowlab.core.specs.messages import validated
+from knowlab.core.specs.overlays import Overlay, flattened, merged, nested
+from knowlab.core.specs.submitted import SUBMITTED, RunOptions
 
 __all__ = ["LocalRun", "Probe", "load_probe", "matches", "preview", "run"]
 INPUTS = "inputs.json"
@@ -91,8 +91,7 @@ def run(spec: Mapping[str, Any], out: Path | str) -> LocalRun:
     """
     resolved, ancestors = _resolved(spec)
     datasets: dict[str, list[Row]] = {
-        path: read_file(path, kind)
-        for _, path, kind in resolved.datasets()
+        path: read_file(path, kind) for _, path, kind in resolved.datasets()
     }
     inputs = {path: json_hash(rows) for path, rows in datasets.items()}
     inputs |= {str(parent): _identity(parent) for parent in ancestors[:1]}

@@ -9,15 +9,15 @@ from importlib.util import find_spec
 
 import uvicorn
 
-from api.app import create_app
-from core.errors import Conflict, Invalid, Unavailable
-from core.settings import Settings
-from core.store import housekeeping, pool, users
-from core.store.database import Database
-from core.store.objects import objects_of
-from core.store.outages import patiently
-from core.store.schema import migrate
-from worker.service import Worker
+from knowlab.api.app import create_app
+from knowlab.core.basics.errors import Conflict, Invalid, Unavailable
+from knowlab.core.basics.settings import Settings
+from knowlab.core.store import housekeeping, pool, users
+from knowlab.core.store.database import Database
+from knowlab.core.store.objects import objects_of
+from knowlab.core.store.outages import patiently
+from knowlab.core.store.schema import migrate
+from knowlab.worker.service import Worker
 
 START_PATIENCE_SECONDS = 30
 
@@ -51,7 +51,7 @@ class Api:
         self.admin_token = None if is_guest else users.ensure_admin(self.database, settings)
         self.wakers: list[Callable[[], None]] = []
         if settings.redis_url:
-            from core.store import wakeups  # Only a lab pays for importing Celery.
+            from knowlab.core.store import wakeups
 
             self.wakers.append(wakeups.publisher(settings.redis_url))
 
@@ -125,7 +125,7 @@ def work(settings: Settings) -> None:
     worker = patiently(lambda: Worker(settings), START_PATIENCE_SECONDS)
     on_stop_signal(worker.drain)
     if settings.redis_url:
-        from worker.celery_app import listen
+        from knowlab.worker.celery_app import listen
 
         listen(settings.redis_url, worker.name, worker.wake)
     worker.run()

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from core.store.tables import Table
+from knowlab.core.store.tables import Table
 
 context.configure(
     connection=context.config.attributes["connection"],

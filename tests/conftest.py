@@ -80,8 +80,8 @@ def byte_level(tmp_path_factory):
 @pytest.fixture(scope="session")
 def hub_model():
     """The folder of a real model, by its name."""
-    from core.errors import JobFailed
-    from core.models.hub import download
+    from knowlab.core.basics.errors import JobFailed
+    from knowlab.core.science.models.hub import download
 
     def folder(name):
         try:

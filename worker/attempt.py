@@ -4,17 +4,17 @@ from functools import partial
 
 from sqlalchemy.orm import Session
 
-from core.jobs import Inputs, environment, run_job
-from core.reporting import staged
-from core.reports import build_report, rendering
-from core.reports.stored import results_of
-from core.settings import Settings
-from core.specs.base import RunSpec
-from core.specs.kinds import read_resolved
-from core.store import datasets, runs
-from core.store.tables import Run
-from worker.replies import StoredReplies
-from worker.reporter import StoreReporter
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.registry import read_resolved
+from knowlab.core.jobs.reporter import staged
+from knowlab.core.jobs.running import Inputs, environment, run_job
+from knowlab.core.reports import build_report, rendering
+from knowlab.core.specs.base import RunSpec
+from knowlab.core.store import datasets, runs
+from knowlab.core.store.results import results_of
+from knowlab.core.store.tables import Run
+from knowlab.worker.replies import StoredReplies
+from knowlab.worker.reporter import StoreReporter
 
 
 def run(job: StoreReporter, settings: Settings) -> None:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from core.store import wakeups
+from knowlab.core.store import wakeups
 
 
 def listen(redis_url: str, name: str, wake: Callable[[], None]) -> None:

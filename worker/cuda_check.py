@@ -1,13 +1,13 @@
 """Whether torch can use the one card that this process sees.
 
-A worker, which never imports torch, asks with `python -m worker.cuda_check`. The check takes none
-of the card's memory, so it disturbs nobody who is using the card, and doesn't fail because of them.
+A worker, which never imports torch, runs this module to ask. The check takes none of the card's
+memory, so it disturbs nobody who is using the card, and doesn't fail because of them.
 """
 
 import re
 from collections.abc import Sequence
 
-from core.errors import first_line
+from knowlab.core.basics.errors import first_line
 
 
 def fault() -> str:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import psutil
 import pynvml
 
-from core.settings import Settings
-from core.store.policy import Device
+from knowlab.core.basics.settings import Settings
+from knowlab.core.store.policy import Device
 
 log = logging.getLogger(__name__)
 CHECK_SECONDS = 300
@@ -94,7 +94,7 @@ def torch_fault(uuid: str) -> str:
     """Why torch can't use a card, or nothing, from a process that sees it as a job would."""
     try:
         return subprocess.check_output(
-            [sys.executable, "-P", "-m", "worker.cuda_check"],
+            [sys.executable, "-P", "-m", "knowlab.worker.cuda_check"],
             env=os.environ | {"CUDA_VISIBLE_DEVICES": uuid},
             text=True,
             timeout=CHECK_SECONDS,

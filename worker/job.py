@@ -1,4 +1,4 @@
-"""The process of one attempt: `python -m worker.job`, started by the supervisor.
+"""The process of one attempt: `python -m knowlab.worker.job`, started by the supervisor.
 
 Its orders come as a line on standard input, and the pipe's closing means that the supervisor has
 died. Its ending goes out as a line on standard output, which works on a full disk too. All else
@@ -17,13 +17,13 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
-from core.errors import KnowlabError, Unavailable, first_line
-from core.reporting import Stopped
-from core.settings import Settings
-from core.store.queue import Ending, Lease, LeaseLost
-from worker import attempt, cuda_check
-from worker.reporter import StoreReporter
-from worker.supervisor import UNUSABLE_GPU
+from knowlab.core.basics.errors import KnowlabError, Unavailable, first_line
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.reporter import Stopped
+from knowlab.core.store.queue import Ending, Lease, LeaseLost
+from knowlab.worker import attempt, cuda_check
+from knowlab.worker.reporter import StoreReporter
+from knowlab.worker.supervisor import UNUSABLE_GPU
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def main() -> NoReturn:
     ending_pipe = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("core").setLevel(logging.INFO)
+    logging.getLogger("knowlab.core").setLevel(logging.INFO)
     orders = json.loads(sys.stdin.readline())
     settings, scratch = Settings(**orders["settings"]), Path(orders["scratch"])
     only_one_ending = threading.Lock()

@@ -6,8 +6,8 @@ from contextlib import suppress
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
-from core.store.tables import WriterReply
-from worker.reporter import StoreReporter
+from knowlab.core.store.tables import WriterReply
+from knowlab.worker.reporter import StoreReporter
 
 
 class StoredReplies:

@@ -10,18 +10,18 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from core.hashing import file_hash
-from core.reporting import Files
-from core.settings import Settings
-from core.store import artifacts, events
-from core.store.artifacts import Upload
-from core.store.database import Database
-from core.store.events import Series
-from core.store.files import StoredFiles
-from core.store.objects import objects_of
-from core.store.outages import Result, patiently
-from core.store.queue import Lease, fenced
-from core.store.tables import Object, Run
+from knowlab.core.basics.hashing import file_hash
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.reporter import Files
+from knowlab.core.store import artifacts, events
+from knowlab.core.store.artifacts import Upload
+from knowlab.core.store.database import Database
+from knowlab.core.store.events import Series
+from knowlab.core.store.files import StoredFiles
+from knowlab.core.store.objects import objects_of
+from knowlab.core.store.outages import Result, patiently
+from knowlab.core.store.queue import Lease, fenced
+from knowlab.core.store.tables import Object, Run
 
 FLUSH_SECONDS = 0.5
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from worker.hardware import try_lock
+from knowlab.worker.hardware import try_lock
 
 LABEL_SUFFIX = ".knowlab"
 

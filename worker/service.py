@@ -11,16 +11,16 @@ from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
 
-from core.errors import first_line
-from core.settings import Settings
-from core.store import housekeeping, pool, queue
-from core.store.database import Database
-from core.store.objects import objects_of
-from core.store.policy import Device
-from core.store.schema import require_current_schema
-from worker.hardware import CardLock, find_devices
-from worker.scratch import scratch_folder
-from worker.supervisor import Supervisor
+from knowlab.core.basics.errors import first_line
+from knowlab.core.basics.settings import Settings
+from knowlab.core.store import housekeeping, pool, queue
+from knowlab.core.store.database import Database
+from knowlab.core.store.objects import objects_of
+from knowlab.core.store.policy import Device
+from knowlab.core.store.schema import require_current_schema
+from knowlab.worker.hardware import CardLock, find_devices
+from knowlab.worker.scratch import scratch_folder
+from knowlab.worker.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 

@@ -14,15 +14,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from core.settings import Settings
-from core.store import artifacts, events
-from core.store import queue as run_queue
-from core.store.database import Database, now
-from core.store.outages import is_outage, patiently
-from core.store.policy import Device
-from core.store.queue import Claim, Ending, LeaseLost
-from core.store.tables import StopReason
-from worker.environment import JOB_DEFAULTS
+from knowlab.core.basics.settings import Settings
+from knowlab.core.store import artifacts, events
+from knowlab.core.store import queue as run_queue
+from knowlab.core.store.database import Database, now
+from knowlab.core.store.outages import is_outage, patiently
+from knowlab.core.store.policy import Device
+from knowlab.core.store.queue import Claim, Ending, LeaseLost
+from knowlab.core.store.tables import StopReason
+from knowlab.worker.environment import JOB_DEFAULTS
 
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 0.5
@@ -83,7 +83,7 @@ class Supervisor:
         }
         pipe = subprocess.PIPE
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", "worker.job"],
+            [sys.executable, "-P", "-m", "knowlab.worker.job"],
             env=self._environment(),
             stdin=pipe,
             stdout=pipe,

@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from api.context import Service
-from api.problems import problem
-from api.routes.history import ExistingRun
-from api.schemas.runs import Artifacts, Examples
-from api.views import BINARY, PageCursor, PageSize
-from core.errors import Invalid, NotFound
-from core.store import artifacts
+from knowlab.api.context import Service
+from knowlab.api.problems import problem
+from knowlab.api.routes.history import ExistingRun
+from knowlab.api.schemas.runs import Artifacts, Examples
+from knowlab.api.views import BINARY, PageCursor, PageSize
+from knowlab.core.basics.errors import Invalid, NotFound
+from knowlab.core.store import artifacts
 
 router = APIRouter(tags=["artifacts"])
 FILTER_COLUMNS = ("scenario", "attribute", "outcome", "set", "source", "verdict")

@@ -7,14 +7,14 @@ from fastapi import APIRouter, Depends, Query, Request
 from pydantic.json_schema import SkipJsonSchema
 from sqlalchemy import select
 
-from api.context import Caller, Service, require_owner
-from api.schemas import Cursor, Schema
-from api.views import BINARY, PageCursor, PageSize, newest_first
-from core.datasets import Format, format_of, read_upload
-from core.errors import Invalid
-from core.hashing import json_list_hash
-from core.specs.base import PRINTABLE, DatasetKind
-from core.store import datasets, tables
+from knowlab.api.context import Caller, Service, require_owner
+from knowlab.api.schemas import Cursor, Schema
+from knowlab.api.views import BINARY, PageCursor, PageSize, newest_first
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.basics.hashing import json_list_hash
+from knowlab.core.datasets import Format, format_of, read_upload
+from knowlab.core.specs.base import PRINTABLE, DatasetKind
+from knowlab.core.store import datasets, tables
 
 router = APIRouter(tags=["datasets"])
 

@@ -8,9 +8,9 @@ from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from api.context import Caller, Service, require_owner
-from api.routes.runs import WaitSeconds, wait_until_ended
-from api.schemas.experiments import (
+from knowlab.api.context import Caller, Service, require_owner
+from knowlab.api.routes.runs import WaitSeconds, wait_until_ended
+from knowlab.api.schemas.experiments import (
     Example,
     ExampleSpecs,
     Experiment,
@@ -19,17 +19,17 @@ from api.schemas.experiments import (
     Plan,
     PlannedRun,
 )
-from api.views import PageCursor, PageSize, newest_first, show_experiment
-from core.biographies.preview import Preview, preview
-from core.errors import Invalid
-from core.reports.results import label_of
-from core.specs.documents import parse_document
-from core.specs.examples import example_specs
-from core.specs.messages import validated
-from core.specs.submitted import NewExperiment
-from core.specs.train import TrainSpec
-from core.store import experiments, pool, runs, tables
-from core.store.estimates import Estimate, Estimator
+from knowlab.api.views import PageCursor, PageSize, newest_first, show_experiment
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.jobs.examples import example_specs
+from knowlab.core.kinds.train.preview import Preview, preview
+from knowlab.core.kinds.train.spec import TrainSpec
+from knowlab.core.reports.results import label_of
+from knowlab.core.specs.documents import parse_document
+from knowlab.core.specs.messages import validated
+from knowlab.core.specs.submitted import NewExperiment
+from knowlab.core.store import experiments, pool, runs, tables
+from knowlab.core.store.estimates import Estimate, Estimator
 
 router = APIRouter(tags=["experiments"])
 TAKES_SPEC: dict[str, Any] = {

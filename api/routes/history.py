@@ -9,13 +9,13 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import select
 
-from api.context import Service
-from api.schemas.runs import Log, Metrics, Series
-from api.views import BINARY, PageCursor
-from core.errors import NotFound
-from core.reports.tidy import tidy_metrics
-from core.store import events, experiments, runs
-from core.store.tables import ENDED, Event, EventType, Run
+from knowlab.api.context import Service
+from knowlab.api.schemas.runs import Log, Metrics, Series
+from knowlab.api.views import BINARY, PageCursor
+from knowlab.core.basics.errors import NotFound
+from knowlab.core.reports.tidy import tidy_metrics
+from knowlab.core.store import events, experiments, runs
+from knowlab.core.store.tables import ENDED, Event, EventType, Run
 
 router = APIRouter(tags=["metrics"])
 POLL_SECONDS = 0.5

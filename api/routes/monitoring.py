@@ -19,13 +19,13 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from api.context import Context, Service, authenticate
-from api.schemas import Schema
-from core.errors import Fault, Unavailable, first_line
-from core.store import pool, users
-from core.store.schema import require_current_schema
-from core.store.tables import Attempt, Run
-from core.version import VERSION
+from knowlab.api.context import Context, Service, authenticate
+from knowlab.api.schemas import Schema
+from knowlab.core.basics.errors import Fault, Unavailable, first_line
+from knowlab.core.basics.version import VERSION
+from knowlab.core.store import pool, users
+from knowlab.core.store.schema import require_current_schema
+from knowlab.core.store.tables import Attempt, Run
 
 log = logging.getLogger(__name__)
 router = APIRouter(tags=["monitoring"])

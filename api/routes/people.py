@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 from sqlalchemy import select
 
-from api.context import Caller, Service, require_admin, require_owner
-from api.schemas.people import (
+from knowlab.api.context import Caller, Service, require_admin, require_owner
+from knowlab.api.schemas.people import (
     CreatedToken,
     CreatedUser,
     NewToken,
@@ -18,9 +18,9 @@ from api.schemas.people import (
     Users,
     UserUsage,
 )
-from core.errors import Conflict, NotFound
-from core.store import tables, users
-from core.store.database import now
+from knowlab.core.basics.errors import Conflict, NotFound
+from knowlab.core.store import tables, users
+from knowlab.core.store.database import now
 
 router = APIRouter(tags=["people"])
 

@@ -3,12 +3,12 @@
 from fastapi import APIRouter, Depends
 from sqlalchemy import func, select
 
-from api.context import Service, require_admin
-from api.schemas.people import Device, Pool, Worker
-from api.views import show_runs
-from core.errors import NotFound
-from core.store import pool, tables
-from core.store.tables import Attempt, Run
+from knowlab.api.context import Service, require_admin
+from knowlab.api.schemas.people import Device, Pool, Worker
+from knowlab.api.views import show_runs
+from knowlab.core.basics.errors import NotFound
+from knowlab.core.store import pool, tables
+from knowlab.core.store.tables import Attempt, Run
 
 router = APIRouter(tags=["pool"])
 SHOWN_PER_PERSON = 5

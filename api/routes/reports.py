@@ -6,16 +6,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from api.context import Service
-from api.schemas.experiments import Comparison, Difference, Report, ReportItem
-from api.views import BINARY, show_runs
-from core.errors import NotFound
-from core.reports import build_report, curves
-from core.reports.rendering import Format, render
-from core.reports.results import Result
-from core.reports.stored import results_of
-from core.specs.overlays import flattened
-from core.store import experiments, runs
+from knowlab.api.context import Service
+from knowlab.api.schemas.experiments import Comparison, Difference, Report, ReportItem
+from knowlab.api.views import BINARY, show_runs
+from knowlab.core.basics.errors import NotFound
+from knowlab.core.reports import build_report, curves
+from knowlab.core.reports.rendering import Format, render
+from knowlab.core.reports.results import Result
+from knowlab.core.specs.overlays import flattened
+from knowlab.core.store import experiments, runs
+from knowlab.core.store.results import results_of
 
 router = APIRouter(tags=["reports"])
 

@@ -9,11 +9,11 @@ from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from api.context import Caller, Context, Service, require_owner
-from api.schemas.runs import Attempts, Run, RunPage
-from api.views import PageCursor, PageSize, newest_first, show_run, show_runs
-from core.store import runs, tables
-from core.store.tables import ENDED, State
+from knowlab.api.context import Caller, Context, Service, require_owner
+from knowlab.api.schemas.runs import Attempts, Run, RunPage
+from knowlab.api.views import PageCursor, PageSize, newest_first, show_run, show_runs
+from knowlab.core.store import runs, tables
+from knowlab.core.store.tables import ENDED, State
 
 router = APIRouter(tags=["runs"])
 POLL_SECONDS = 0.3

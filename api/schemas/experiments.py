@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from api.schemas import Cursor, Schema
-from api.schemas.runs import Run
-from core.specs.kinds import ResolvedSpec
+from knowlab.api.schemas import Cursor, Schema
+from knowlab.api.schemas.runs import Run
+from knowlab.core.jobs.registry import ResolvedSpec
 
 
 class ExperimentSummary(Schema):

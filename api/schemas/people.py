@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field, StringConstraints
 
-from api.schemas import Schema
-from api.schemas.runs import Run
-from core.specs.base import Name, Section
+from knowlab.api.schemas import Schema
+from knowlab.api.schemas.runs import Run
+from knowlab.core.specs.base import Name, Section
 
 UserName = Annotated[str, StringConstraints(max_length=64, pattern=r"^\w[\w.@' -]*$")]
 Share = Annotated[float, Field(ge=0.01, le=1000)]

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Any
 
-from api.schemas import Cursor, Schema
-from core.specs.kinds import ResolvedSpec
-from core.store.policy import Reason
-from core.store.tables import Outcome, State, StopReason
+from knowlab.api.schemas import Cursor, Schema
+from knowlab.core.jobs.registry import ResolvedSpec
+from knowlab.core.store.policy import Reason
+from knowlab.core.store.tables import Outcome, State, StopReason
 
 
 class RunError(Schema):

@@ -11,15 +11,15 @@ from io import BytesIO
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from core.datasets import limits
-from core.datasets.layout import Layout, Record
-from core.datasets.limits import Budget, require_unpacked_size
-from core.datasets.records import read_json
-from core.datasets.tables import read_table
-from core.datasets.text import decoded
-from core.errors import Invalid
-from core.reporting import Row
-from core.specs.base import DatasetKind
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.datasets import limits
+from knowlab.core.datasets.layout import Layout, Record
+from knowlab.core.datasets.limits import Budget, require_unpacked_size
+from knowlab.core.datasets.records import read_json
+from knowlab.core.datasets.tables import read_table
+from knowlab.core.datasets.text import decoded
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.specs.base import DatasetKind
 
 Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
 EXTENSIONS: dict[str, Format] = {
@@ -104,11 +104,11 @@ def _records(
             raise Invalid.at("", f"The file is {cause}")
     # Few processes need these two, and openpyxl is slow to import.
     if format == "parquet" or (content.startswith(PARQUET) and content.endswith(PARQUET)):
-        from core.datasets.parquet import read_parquet
+        from knowlab.core.datasets.parquet import read_parquet
 
         return read_parquet(content, layout, budget)
     if format == "xlsx" or content.startswith(ZIP):
-        from core.datasets.workbooks import read_workbook
+        from knowlab.core.datasets.workbooks import read_workbook
 
         return read_workbook(content, layout, budget)
     if format is None:

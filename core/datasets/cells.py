@@ -9,8 +9,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from core.datasets.limits import MAX_CELL_CHARACTERS, Budget
-from core.specs.documents import UNSTORABLE
+from knowlab.core.datasets.limits import MAX_CELL_CHARACTERS, Budget
+from knowlab.core.specs.documents import UNSTORABLE
 
 # `[sic]` and `[1] Smith` are text.
 WRITTEN_OUT = re.compile(r"""[\[{][\s\[{]*+["'].*[\]}]|\[\s*\]""", re.DOTALL)

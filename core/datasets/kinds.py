@@ -7,7 +7,7 @@ in that item first, and then in the records around it.
 
 from dataclasses import dataclass
 
-from core.specs.base import DatasetKind
+from knowlab.core.specs.base import DatasetKind
 
 Source = tuple[str, ...]
 """The file's columns that fill one of ours. Only a list can take more than one."""

@@ -5,12 +5,12 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from core.datasets.cells import BadCell, texts_in
-from core.datasets.kinds import COLUMNS, Column, Source
-from core.datasets.limits import Budget
-from core.errors import Invalid
-from core.reporting import Row
-from core.specs.base import DatasetKind
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.datasets.cells import BadCell, texts_in
+from knowlab.core.datasets.kinds import COLUMNS, Column, Source
+from knowlab.core.datasets.limits import Budget
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.specs.base import DatasetKind
 
 MAX_NAMES_KEPT = 1000
 MAX_NAME_CHARACTERS = 200

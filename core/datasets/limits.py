@@ -1,6 +1,6 @@
 """How much a file may hold. A small file can stand for a huge one, so all is counted unpacked."""
 
-from core.errors import TooLarge
+from knowlab.core.basics.errors import TooLarge
 
 MAX_BYTES = 128 * 2**20
 MAX_ROWS = 500_000

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from core.datasets.layout import MAX_NAME_CHARACTERS, Layout, Record, folded
-from core.datasets.limits import Budget
-from core.errors import Invalid
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.datasets.layout import MAX_NAME_CHARACTERS, Layout, Record, folded
+from knowlab.core.datasets.limits import Budget
 
 Cells = dict[str, Any]
 

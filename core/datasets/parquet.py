@@ -14,13 +14,13 @@ from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
-from core.datasets import limits
-from core.datasets.cells import BadCell, as_text
-from core.datasets.layout import Layout, Record
-from core.datasets.limits import Budget
-from core.datasets.nesting import Flattener
-from core.datasets.records import require_few_values
-from core.errors import Invalid, TooLarge
+from knowlab.core.basics.errors import Invalid, TooLarge
+from knowlab.core.datasets import limits
+from knowlab.core.datasets.cells import BadCell, as_text
+from knowlab.core.datasets.layout import Layout, Record
+from knowlab.core.datasets.limits import Budget
+from knowlab.core.datasets.nesting import Flattener
+from knowlab.core.datasets.records import require_few_values
 
 BATCH_ROWS = 256
 MEMORY_BYTES = 2**30

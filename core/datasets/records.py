@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from core.datasets import limits
-from core.datasets.layout import Layout, Record, listed
-from core.datasets.limits import Budget, require_at_most
-from core.datasets.nesting import Flattener, is_list_of_objects
-from core.datasets.text import lines_of
-from core.errors import Invalid
-from core.specs.documents import without_repeats
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.datasets import limits
+from knowlab.core.datasets.layout import Layout, Record, listed
+from knowlab.core.datasets.limits import Budget, require_at_most
+from knowlab.core.datasets.nesting import Flattener, is_list_of_objects
+from knowlab.core.datasets.text import lines_of
+from knowlab.core.specs.documents import without_repeats
 
 # A first line that is a whole object, with another after it. In one document, a comma would follow.
 JSON_LINES = re.compile(r"\s*+\{[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from core.datasets.layout import Layout, Record, folded, listed
-from core.datasets.limits import Budget
-from core.datasets.text import LINE, lines_of
-from core.errors import Invalid
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.datasets.layout import Layout, Record, folded, listed
+from knowlab.core.datasets.limits import Budget
+from knowlab.core.datasets.text import LINE, lines_of
 
 SEPARATORS = ",;\t|"
 LINES_BEFORE_HEADER = 100

@@ -4,8 +4,8 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from core.datasets.limits import Budget
-from core.errors import Invalid
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.datasets.limits import Budget
 
 # Python's codecs for domain names and source code. The first two take quadratic time.
 NOT_FOR_FILES = {"punycode", "idna", "unicode-escape", "raw-unicode-escape"}

@@ -11,12 +11,12 @@ from zipfile import ZipFile
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
-from core.datasets import limits
-from core.datasets.cells import as_text
-from core.datasets.layout import Layout, Record, listed
-from core.datasets.limits import Allowance, Budget, require_unpacked_size
-from core.datasets.tables import LINES_BEFORE_HEADER, Line, no_header, records_under
-from core.errors import Invalid, KnowlabError, first_line
+from knowlab.core.basics.errors import Invalid, KnowlabError, first_line
+from knowlab.core.datasets import limits
+from knowlab.core.datasets.cells import as_text
+from knowlab.core.datasets.layout import Layout, Record, listed
+from knowlab.core.datasets.limits import Allowance, Budget, require_unpacked_size
+from knowlab.core.datasets.tables import LINES_BEFORE_HEADER, Line, no_header, records_under
 
 
 def read_workbook(content: bytes, layout: Layout, budget: Budget) -> Iterator[Record]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from core.reports import curves, tables
-from core.reports.results import Item, Result
-from core.reports.twins import with_twins_marked
+from knowlab.core.reports import curves, tables
+from knowlab.core.reports.results import Item, Result
+from knowlab.core.reports.twins import with_twins_marked
 
 
 def build_report(results: Sequence[Result]) -> Iterator[Item]:

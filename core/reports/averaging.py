@@ -7,9 +7,15 @@ from operator import itemgetter
 from statistics import fmean
 from typing import NamedTuple
 
-from core.intervals import FRACTION, GAP, Interval, proportion_interval, replicate_interval
-from core.reporting import Row
-from core.reports.results import Lineage, Result
+from knowlab.core.basics.intervals import (
+    FRACTION,
+    GAP,
+    Interval,
+    proportion_interval,
+    replicate_interval,
+)
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.reports.results import Lineage, Result
 
 BOUNDS: dict[str, Interval | None] = {"pref_gap": GAP, "loss": None}
 """Of the metrics that are not fractions."""

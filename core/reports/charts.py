@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from core.reporting import Row
+from knowlab.core.jobs.reporter import Row
 
 Chart = dict[str, Any]
 MAX_PANELS = 48

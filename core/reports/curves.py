@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from core.reporting import Row
-from core.reports import charts, published
-from core.reports.averaging import (
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.reports import charts, published
+from knowlab.core.reports.averaging import (
     Reading,
     Readings,
     averaged,
@@ -15,9 +15,17 @@ from core.reports.averaging import (
     counted,
     notes_on,
 )
-from core.reports.charts import Chart, category, figure, fraction, lines, quantity, training_step
-from core.reports.results import NEITHER, Item, Result
-from core.reports.twins import twin_notes, with_twins_marked
+from knowlab.core.reports.charts import (
+    Chart,
+    category,
+    figure,
+    fraction,
+    lines,
+    quantity,
+    training_step,
+)
+from knowlab.core.reports.results import NEITHER, Item, Result
+from knowlab.core.reports.twins import twin_notes, with_twins_marked
 
 METRICS = {
     "acc_icku": "Acc_ICKU",

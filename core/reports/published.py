@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from core.reporting import Row
-from core.reports.results import Result
-from core.specs.overlays import flattened
-from core.specs.train import TrainSpec
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.kinds.train.spec import TrainSpec
+from knowlab.core.reports.results import Result
+from knowlab.core.specs.overlays import flattened
 
 Setting = tuple[float, float]
 """The noise and the Zipf exponent."""

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import vl_convert
 
-from core.errors import NotFound
-from core.reporting import Row
-from core.reports.results import Item
+from knowlab.core.basics.errors import NotFound
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.reports.results import Item
 
 Format = Literal["png", "svg", "pdf", "csv", "md", "tex", "json"]
 FIGURE_FORMATS: tuple[Format, ...] = ("png", "svg", "pdf")

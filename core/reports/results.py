@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from core.reporting import Files, Row, read_json
-from core.reports import charts
+from knowlab.core.jobs.reporter import Files, Row, read_json
+from knowlab.core.reports import charts
 
 Lineage = tuple[tuple[int, int | None], ...]
 NEITHER = "conflict/neither"

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from core.reporting import Row
-from core.reports import published
-from core.reports.charts import (
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.reports import published
+from knowlab.core.reports.charts import (
     INTERVAL,
     Chart,
     category,
@@ -17,8 +17,8 @@ from core.reports.charts import (
     span,
     training_step,
 )
-from core.reports.results import Item, Result
-from core.reports.twins import twin_notes
+from knowlab.core.reports.results import Item, Result
+from knowlab.core.reports.twins import twin_notes
 
 
 def _calibration_chart(rows: list[Row]) -> Chart:

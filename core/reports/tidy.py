@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from core.reporting import Row
-from core.reports.rendering import columns_of, inert
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.reports.rendering import columns_of, inert
 
 
 def tidy_metrics(

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from core.reporting import Row
-from core.reports.results import Result
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.reports.results import Result
 
 BY_DESIGN = {0, 1}
 """The first update of a run that warms up has a rate of 0."""

@@ -10,8 +10,8 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from core.errors import Fault
-from core.specs.overlays import Overlay
+from knowlab.core.basics.errors import Fault
+from knowlab.core.specs.overlays import Overlay
 
 Preset = Literal["paper", "paper_strict", "laptop", "smoke"]
 DatasetKind = Literal["facts", "passages", "qa"]
@@ -119,7 +119,6 @@ class ModelSource(TokenizerSource):
                 yield Fault(f"{pointer}/tokenizer", "This model brings its own; remove this")
 
 
-Precision = Literal["float32", "bfloat16", "float16"]
 Checkpoints = Literal["all", "last"] | Annotated[Steps, Field(min_length=1)]
 
 

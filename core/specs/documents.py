@@ -9,7 +9,7 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from core.errors import Invalid, TooLarge
+from knowlab.core.basics.errors import Invalid, TooLarge
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 20

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from core.errors import Fault, Invalid
+from knowlab.core.basics.errors import Fault, Invalid
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from core.errors import Fault
-from core.specs.base import ModelSource, Revision, Step
+from knowlab.core.basics.errors import Fault
+from knowlab.core.specs.base import ModelSource, Revision, Step
 
 PYTHIA = re.compile(r"EleutherAI/pythia-[\d.]+[mb](-deduped)?")
 PYTHIA_LAST_STEP = 143_000

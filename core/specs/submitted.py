@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_
 
 from pydantic import BeforeValidator, Field, create_model
 
-from core.specs.base import LocalPath, Name, Section
-from core.specs.kinds import KINDS
+from knowlab.core.jobs.registry import KINDS
+from knowlab.core.specs.base import LocalPath, Name, Section
 
 MAX_RUNS = 1000
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, and_, delete, func, or_, select, true
 from sqlalchemy.orm import Session
 
-from core.errors import NotFound
-from core.store.database import Database, now
-from core.store.objects import Objects
-from core.store.tables import Artifact, Attempt, Sweep
+from knowlab.core.basics.errors import NotFound
+from knowlab.core.store.database import Database, now
+from knowlab.core.store.objects import Objects
+from knowlab.core.store.tables import Artifact, Attempt, Sweep
 
 SWEEP_RETRY_SECONDS = 20
 LATE_SWEEP_SECONDS = (60, 3600)

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, create_engine, event, make_url, text
 from sqlalchemy.orm import Session, sessionmaker
 
-from core.settings import Settings
+from knowlab.core.basics.settings import Settings
 
 POOL_LOCK = 0x6B6E6F77
 

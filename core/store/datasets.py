@@ -3,10 +3,10 @@
 from sqlalchemy import String, cast, select
 from sqlalchemy.orm import Session
 
-from core.errors import Conflict, NotFound
-from core.specs.planning import new_id
-from core.store.database import now
-from core.store.tables import Dataset, DatasetPage, Object, Run
+from knowlab.core.basics.errors import Conflict, NotFound
+from knowlab.core.jobs.planning import new_id
+from knowlab.core.store.database import now
+from knowlab.core.store.tables import Dataset, DatasetPage, Object, Run
 
 PAGE_ROWS = 1000
 

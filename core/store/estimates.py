@@ -7,12 +7,12 @@ import numpy as np
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from core.biographies.vocabulary import vocabulary_of
-from core.specs.base import RunSpec
-from core.specs.checks import checkpoints_of
-from core.specs.overlays import flattened
-from core.specs.train import TrainSpec
-from core.store.tables import Artifact, Attempt, Object, Run
+from knowlab.core.kinds.train.checks import checkpoints_of
+from knowlab.core.kinds.train.spec import TrainSpec
+from knowlab.core.science.biographies.vocabulary import vocabulary_of
+from knowlab.core.specs.base import RunSpec
+from knowlab.core.specs.overlays import flattened
+from knowlab.core.store.tables import Artifact, Attempt, Object, Run
 
 # Rough rates, for a pool that has not yet run anything alike.
 FLOPS_PER_GPU, FLOPS_PER_CPU = 2e14, 6e10

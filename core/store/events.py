@@ -11,7 +11,7 @@ from typing import TypedDict
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from core.store.tables import Event, EventType, Object, Run
+from knowlab.core.store.tables import Event, EventType, Object, Run
 
 
 class Points(TypedDict):

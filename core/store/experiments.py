@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import insert, literal, select
 from sqlalchemy.orm import Session
 
-from core.errors import Fault, Invalid, NotFound
-from core.hashing import json_hash
-from core.settings import Settings
-from core.specs.kinds import read_resolved
-from core.specs.overlays import merged
-from core.specs.planning import PlannedRun, new_id, plan
-from core.specs.services import service_faults
-from core.specs.submitted import NewExperiment
-from core.store import artifacts, runs
-from core.store.database import Database, now
-from core.store.tables import Dataset, Event, Experiment, Run
-from core.version import source_hash
+from knowlab.core.basics.errors import Fault, Invalid, NotFound
+from knowlab.core.basics.hashing import json_hash
+from knowlab.core.basics.settings import Settings
+from knowlab.core.basics.version import source_hash
+from knowlab.core.jobs.planning import PlannedRun, new_id, plan
+from knowlab.core.jobs.registry import read_resolved
+from knowlab.core.kinds.probe.services import service_faults
+from knowlab.core.specs.overlays import merged
+from knowlab.core.specs.submitted import NewExperiment
+from knowlab.core.store import artifacts, runs
+from knowlab.core.store.database import Database, now
+from knowlab.core.store.tables import Dataset, Event, Experiment, Run
 
 
 def find(session: Session, experiment_id: str) -> Experiment:

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from core.errors import JobFailed, NotFound
-from core.hashing import file_hash
-from core.store import artifacts
-from core.store.database import Database
-from core.store.objects import Objects
-from core.store.tables import Artifact
+from knowlab.core.basics.errors import JobFailed, NotFound
+from knowlab.core.basics.hashing import file_hash
+from knowlab.core.store import artifacts
+from knowlab.core.store.database import Database
+from knowlab.core.store.objects import Objects
+from knowlab.core.store.tables import Artifact
 
 Retry = Callable[[Callable[[], Any]], Any]
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from sqlalchemy import select, update
 
-from core.errors import first_line
-from core.proxies import http_client
-from core.settings import Settings
-from core.store import artifacts, queue
-from core.store.database import Database, now
-from core.store.objects import Objects
-from core.store.tables import Run
+from knowlab.core.basics.errors import first_line
+from knowlab.core.basics.proxies import http_client
+from knowlab.core.basics.settings import Settings
+from knowlab.core.store import artifacts, queue
+from knowlab.core.store.database import Database, now
+from knowlab.core.store.objects import Objects
+from knowlab.core.store.tables import Run
 
 log = logging.getLogger(__name__)
 WEBHOOK_RETRY_SECONDS = 60

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from core.proxies import is_loopback
-from core.settings import Settings
+from knowlab.core.basics.proxies import is_loopback
+from knowlab.core.basics.settings import Settings
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from sqlalchemy.exc import DBAPIError, InternalError, OperationalError
 
-from core.errors import Unavailable, first_line
+from knowlab.core.basics.errors import Unavailable, first_line
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")

@@ -10,7 +10,7 @@ from functools import cached_property
 from math import ceil
 from typing import Literal, NamedTuple
 
-from core.specs.base import Resources
+from knowlab.core.specs.base import Resources
 
 HALF_LIFE_SECONDS = 24 * 3600
 

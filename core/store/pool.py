@@ -9,11 +9,11 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, and_, case, func, select, update
 from sqlalchemy.orm import Session
 
-from core.specs.base import Resources
-from core.store import policy
-from core.store.database import now
-from core.store.policy import Device, Person, Pool, Running, Waiting
-from core.store.tables import Attempt, Run, User, Worker
+from knowlab.core.specs.base import Resources
+from knowlab.core.store import policy
+from knowlab.core.store.database import now
+from knowlab.core.store.policy import Device, Person, Pool, Running, Waiting
+from knowlab.core.store.tables import Attempt, Run, User, Worker
 
 IS_READY = and_(Run.state == "queued", Run.is_blocked == False)  # noqa: E712
 _read_needs = lru_cache(maxsize=1024)(Resources.model_validate_json)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from core.store import artifacts, events, policy, pool, runs
-from core.store.database import Database, now
-from core.store.policy import Device
-from core.store.tables import Attempt, Outcome, Pulse, Run, User, Worker
-from core.version import source_hash
+from knowlab.core.basics.version import source_hash
+from knowlab.core.store import artifacts, events, policy, pool, runs
+from knowlab.core.store.database import Database, now
+from knowlab.core.store.policy import Device
+from knowlab.core.store.tables import Attempt, Outcome, Pulse, Run, User, Worker
 
 MAX_LOST_ATTEMPTS = 3
 

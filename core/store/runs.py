@@ -9,11 +9,11 @@ from sqlalchemy import ColumnElement, delete, func, literal, select
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import Session
 
-from core.errors import Conflict, Invalid, NotFound
-from core.specs.documents import parse_document
-from core.store import artifacts, events
-from core.store.database import is_postgres, now
-from core.store.tables import ENDED, Object, Run, State
+from knowlab.core.basics.errors import Conflict, Invalid, NotFound
+from knowlab.core.specs.documents import parse_document
+from knowlab.core.store import artifacts, events
+from knowlab.core.store.database import is_postgres, now
+from knowlab.core.store.tables import ENDED, Object, Run, State
 
 COMPARISONS = {
     "!=": operator.ne,

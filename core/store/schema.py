@@ -7,13 +7,13 @@ from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import Connection
 
-from core.errors import Conflict
-from core.store.database import Database
+from knowlab.core.basics.errors import Conflict
+from knowlab.core.store.database import Database
 
 
 def alembic_config(connection: Connection | None = None) -> Config:
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "migrations:")
+    config.set_main_option("script_location", "knowlab.migrations:")
     return config
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from sqlalchemy import case, delete, func, select
 from sqlalchemy.orm import Session
 
-from core.errors import Invalid, NotFound
-from core.home import ADMIN_TOKEN_FILE, write_private
-from core.settings import Settings
-from core.specs.planning import new_id
-from core.store.database import Database, now
-from core.store.tables import Attempt, Token, User
+from knowlab.core.basics.errors import Invalid, NotFound
+from knowlab.core.basics.home import ADMIN_TOKEN_FILE, write_private
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.planning import new_id
+from knowlab.core.store.database import Database, now
+from knowlab.core.store.tables import Attempt, Token, User
 
 ADMIN = "admin"
 ADMIN_TOKEN_ID = "initial"

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from celery import Celery
 from kombu.common import Broadcast
 
-from core.errors import first_line
+from knowlab.core.basics.errors import first_line
 
 log = logging.getLogger(__name__)
 TASK = "knowlab.claim"

@@ -8,8 +8,8 @@ import sys
 
 import typer
 
-from core.errors import KnowlabError
 from knowlab.cli import datasets, hosting, people, runs, submitting
+from knowlab.core.basics.errors import KnowlabError
 
 REFUSED = 2
 

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from core.errors import Invalid
-from core.home import ADMIN_TOKEN_FILE, write_private
 from knowlab.cli.output import AsJson, exit_by_outcome, print_json, print_runs, say
 from knowlab.cli.submitting import Changes, SpecFile
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.basics.home import ADMIN_TOKEN_FILE, write_private
 from knowlab.credentials import SERVED_URL_FILE
 
 if TYPE_CHECKING:
-    from core.settings import Settings
+    from knowlab.core.basics.settings import Settings
 
 app = typer.Typer()
 PANEL = "Running the service"
@@ -22,7 +22,7 @@ INTERRUPTED = 130
 def _settings() -> "Settings":
     from pydantic import ValidationError
 
-    from core.settings import Settings
+    from knowlab.core.basics.settings import Settings
 
     try:
         return Settings()
@@ -74,8 +74,8 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the API and the dashboard."""
-    from core.logs import configure_logging
     from knowlab import servers
+    from knowlab.core.basics.logs import configure_logging
 
     configure_logging()
     settings = _settings()
@@ -102,8 +102,8 @@ def worker(
     ] = False,
 ) -> None:
     """Offer this host's GPUs and CPU to the pool. On SIGTERM its runs save and go back in line."""
-    from core.logs import configure_logging
     from knowlab import servers
+    from knowlab.core.basics.logs import configure_logging
 
     configure_logging()
     servers.check_worker(_settings()) if check else servers.work(_settings())
@@ -112,8 +112,8 @@ def worker(
 @app.command(rich_help_panel=PANEL)
 def migrate() -> None:
     """Bring the database to this version's schema. The API does this when it starts."""
-    from core.store import schema
-    from core.store.database import Database
+    from knowlab.core.store import schema
+    from knowlab.core.store.database import Database
 
     schema.migrate(Database(_settings()))
     say("The database is up to date.")

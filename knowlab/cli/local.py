@@ -5,16 +5,16 @@ import secrets
 import signal
 from pathlib import Path
 
-from core.hashing import json_hash
-from core.settings import Settings
-from core.store.users import temporary_admin_token
 from knowlab.cli import saving
 from knowlab.cli.output import say
 from knowlab.cli.spec_files import upload_named_files
 from knowlab.cli.watching import watch
 from knowlab.client import Client, Json
+from knowlab.core.basics.hashing import json_hash
+from knowlab.core.basics.settings import Settings
+from knowlab.core.store.users import temporary_admin_token
 from knowlab.servers import Api, require_job_libraries, running_worker
-from worker.service import Worker
+from knowlab.worker.service import Worker
 
 UNFINISHED_FILE = ".unfinished"
 

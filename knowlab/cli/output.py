@@ -38,7 +38,7 @@ def locate(client: "Client", id: str) -> tuple[str, list[Json]]:
     """The API's path of a run or an experiment, and its runs."""
     from urllib.parse import quote
 
-    from core.errors import KnowlabError, NotFound
+    from knowlab.core.basics.errors import KnowlabError, NotFound
 
     for path in (f"/runs/{quote(id, safe='')}", f"/experiments/{quote(id, safe='')}"):
         try:

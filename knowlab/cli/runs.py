@@ -6,8 +6,6 @@ from typing import Annotated
 
 import typer
 
-from core.errors import NotFound
-from core.specs.overlays import flattened
 from knowlab.cli.output import (
     AsJson,
     RunOrExperiment,
@@ -22,6 +20,8 @@ from knowlab.cli.output import (
     say,
     status,
 )
+from knowlab.core.basics.errors import NotFound
+from knowlab.core.specs.overlays import flattened
 
 app = typer.Typer()
 PANEL = "Runs"

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from core.errors import Invalid
-from core.specs.documents import parse_document
-from core.specs.overlays import merged, nested
 from knowlab.cli.datasets import say_unused_columns
 from knowlab.client import ApiError, Client, Json
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.specs.documents import parse_document
+from knowlab.core.specs.overlays import merged, nested
 
 DATASET_FIELDS = {
     "facts.dataset": "facts",

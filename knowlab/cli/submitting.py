@@ -119,8 +119,8 @@ def example(
     name: Annotated[str | None, typer.Argument(help="Left out, the names are listed.")] = None,
 ) -> None:
     """Print a spec to start from, as in: knowlab example demo > demo.yaml."""
-    from core.errors import NotFound
-    from core.specs.examples import example_specs
+    from knowlab.core.basics.errors import NotFound
+    from knowlab.core.jobs.examples import example_specs
 
     specs = example_specs()
     if name and name not in specs:

@@ -5,9 +5,9 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
-from core.errors import KnowlabError
 from knowlab.cli.output import Json, plain, say, status
 from knowlab.client import ENDED, RECONNECT_SECONDS, Client
+from knowlab.core.basics.errors import KnowlabError
 
 MOST_BARS = 20
 LINE_SECONDS = 15

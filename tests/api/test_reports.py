@@ -3,9 +3,9 @@
 import pytest
 from sqlalchemy import update
 
-from core.intervals import FRACTION, replicate_interval
-from core.reporting import stage_table
-from core.store.tables import Run
+from knowlab.core.basics.intervals import FRACTION, replicate_interval
+from knowlab.core.jobs.reporter import stage_table
+from knowlab.core.store.tables import Run
 from tests.support import experiment, train
 
 TWO_SEEDS = {"sweep": {"seed": [0, 1]}}

@@ -7,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 from sqlalchemy import text, update
 
-from core.intervals import FRACTION, replicate_interval
-from core.reporting import staged
-from core.reports import charts, rendering
-from core.reports.results import Item
-from core.store.tables import Attempt
+from knowlab.core.basics.intervals import FRACTION, replicate_interval
+from knowlab.core.jobs.reporter import staged
+from knowlab.core.reports import charts, rendering
+from knowlab.core.reports.results import Item
+from knowlab.core.store.tables import Attempt
 from tests.support import experiment, train
 from tests.support.service import CPU
 

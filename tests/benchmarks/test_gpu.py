@@ -12,8 +12,8 @@ import pytest
 
 from benchmarks import budget, gpu
 from benchmarks.budget import Records, Runner, work_through
-from core.local import LocalReporter, stopping_when
-from core.reporting import Stopped, stop_if_asked
+from knowlab.core.jobs.folders import LocalReporter, stopping_when
+from knowlab.core.jobs.reporter import Stopped, stop_if_asked
 from tests.support import ROOT, until
 
 

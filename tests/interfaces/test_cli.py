@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from core.settings import Settings
+from knowlab.core.basics.settings import Settings
 from knowlab.credentials import find_credentials, save_login
 from knowlab.servers import Api
 from tests.support import experiment, free_port, train, until

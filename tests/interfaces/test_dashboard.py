@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from core.reporting import stage_examples
+from knowlab.core.jobs.reporter import stage_examples
 from tests.support import experiment, missing, train
 from tests.support.service import CPU
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from core.proxies import http_client, is_loopback
-from core.store import housekeeping
-from core.store.objects import Bucket
 from knowlab import Client
+from knowlab.core.basics.proxies import http_client, is_loopback
+from knowlab.core.store import housekeeping
+from knowlab.core.store.objects import Bucket
 from tests.support import train
 from tests.support.stand_ins import StandIn
 

@@ -18,8 +18,8 @@ from itertools import cycle, islice, product
 import psutil
 import psycopg
 
-from core.errors import KnowlabError
 from knowlab.client import ENDED
+from knowlab.core.basics.errors import KnowlabError
 from tests.support import LEARNER, experiment, train, until
 from tests.support.service import Lab
 

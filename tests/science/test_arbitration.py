@@ -5,14 +5,14 @@ import torch
 from scipy import stats
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from core.arbitration.attention import attention_table
-from core.arbitration.confidence import binned, line_through
-from core.arbitration.scenarios import METRICS
-from core.biographies.questions import Examiner
-from core.biographies.world import World
-from core.intervals import mean_interval
-from core.models.loading import LanguageModel
 from knowlab import science
+from knowlab.core.basics.intervals import mean_interval
+from knowlab.core.science.arbitration.attention import attention_table
+from knowlab.core.science.arbitration.confidence import binned, line_through
+from knowlab.core.science.arbitration.scenarios import METRICS
+from knowlab.core.science.biographies.questions import QuestionSampler
+from knowlab.core.science.biographies.world import World
+from knowlab.core.science.models.loading import LanguageModel
 from tests.support.references import generated_alone
 
 
@@ -69,7 +69,7 @@ def test_a_model_is_surer_of_trained_entities(analysis):
 
 def test_attention_mass_equals_that_of_one_pass_a_question(byte_level):
     folder, world = byte_level.folder / "checkpoints/step-6", World(byte_level.spec.corpus)
-    questions = Examiner(world, byte_level.spec.evaluation).in_context(world.unknown[:3])
+    questions = QuestionSampler(world, byte_level.spec.evaluation).in_context(world.unknown[:3])
     text = world.pieces.text
     plain = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     tokenizer = AutoTokenizer.from_pretrained(folder)

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from core.asking import Asker, Question, worded
-from core.errors import Invalid
-from core.models.generation import Completion, Decoder
-from core.models.loading import LanguageModel
-from core.specs.resolving import resolve
+from knowlab.core.basics.errors import Invalid
+from knowlab.core.jobs.resolving import resolve
+from knowlab.core.science.asking.asker import Asker, Question, worded
+from knowlab.core.science.models.generation import Completion, Decoder
+from knowlab.core.science.models.loading import LanguageModel
 
 
 @pytest.fixture(scope="module")

@@ -9,13 +9,13 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from core.attribution.extraction import extract
-from core.attribution.target import Target, question_of
-from core.errors import JobFailed
-from core.local import LocalReporter
-from core.matching import matches
-from core.models.loading import LanguageModel
 from knowlab import science
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.jobs.folders import LocalReporter
+from knowlab.core.science.asking.matching import matches
+from knowlab.core.science.attribution.states.extraction import extract
+from knowlab.core.science.attribution.states.target import Target, question_of
+from knowlab.core.science.models.loading import LanguageModel
 from tests.support.references import decoded_without_cache
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

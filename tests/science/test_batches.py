@@ -9,13 +9,13 @@ import torch
 import yaml
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
-from core.attribution import states
-from core.attribution.encoders import Embedder
-from core.models import batching
-from core.models.batching import in_batches
-from core.models.decoding_cache import RoomyCache
-from core.models.generation import TOKENS_PER_BATCH, Decoder, Sampling
-from core.models.scoring import Question, Scorer
+from knowlab.core.science.attribution.states import shards as states
+from knowlab.core.science.attribution.states.encoders import Embedder
+from knowlab.core.science.models import batching
+from knowlab.core.science.models.batching import in_batches
+from knowlab.core.science.models.decoding_cache import RoomyCache
+from knowlab.core.science.models.generation import TOKENS_PER_BATCH, Decoder, Sampling
+from knowlab.core.science.models.scoring import Question, Scorer
 from tests.support.families import tiny_model
 
 GB = 10**9

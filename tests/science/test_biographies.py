@@ -11,13 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from core.biographies.answers import answer_examples
-from core.biographies.corpus import Documents
-from core.biographies.pieces import NAME, VALUE, Pieces
-from core.biographies.questions import Examiner
-from core.biographies.world import CONTEXT_PARAGRAPH, PROBE_PARAGRAPH, World
-from core.randomness import stream
-from core.specs.train import ATTRIBUTES, Corpus, Pools, Scenarios, Training
+from knowlab.core.basics.randomness import stream
+from knowlab.core.science.biographies.answers import answer_examples
+from knowlab.core.science.biographies.corpus import Documents
+from knowlab.core.science.biographies.pieces import NAME, VALUE, Pieces
+from knowlab.core.science.biographies.questions import QuestionSampler
+from knowlab.core.science.biographies.settings import ATTRIBUTES, Corpus, Pools, Scenarios
+from knowlab.core.science.biographies.world import CONTEXT_PARAGRAPH, PROBE_PARAGRAPH, World
+from knowlab.core.science.training.settings import Training
 
 
 def small_world(**corpus):
@@ -129,8 +130,9 @@ def test_zipf_sampling_agrees_with_drawing_without_replacement():
 
 def test_the_corpus_is_the_same_in_any_process_and_release():
     code = (
-        "from core.biographies.preview import preview; from core.specs.train import TrainSpec; "
-        "from core.hashing import json_hash;"
+        "from knowlab.core.kinds.train.preview import preview; "
+        "from knowlab.core.kinds.train.spec import TrainSpec; "
+        "from knowlab.core.basics.hashing import json_hash;"
         "print(json_hash(preview(TrainSpec(corpus={'noise': 0.1, 'zipf_alpha': 1}), "
         "200).model_dump()))"
     )
@@ -181,29 +183,29 @@ def test_both_byte_level_vocabularies_split_as_gpt2_does(hub_model):
 
 def test_questions_are_about_the_right_entities_and_values():
     world = small_world()
-    examiner, text = Examiner(world, Scenarios(k=30)), world.pieces.text
-    samples = examiner.trained_samples()
+    sampler, text = QuestionSampler(world, Scenarios(k=30)), world.pieces.text
+    samples = sampler.trained_samples()
     assert (
         samples["/top10"].max() < 20
         and samples["/bottom10"].min() >= 180
         and len(samples[""]) == 30
     )
 
-    unknown = examiner.in_context(examiner.unknown_sample())
+    unknown = sampler.in_context(sampler.unknown_sample())
     in_context = entities_in(world, unknown.contexts.reshape(30, 3, 4, 8))
     assert in_context.min() >= 200 and all(len(set(row)) == 3 for row in in_context)
     assert {
         row.tolist().index(entity) for row, entity in zip(in_context, unknown.entities, strict=True)
     } == {0, 1, 2}
 
-    conflict = examiner.conflict(world.trained)
+    conflict = sampler.conflict(world.trained)
     for entity, context in enumerate(conflict.contexts):
         assert wrong_attributes(world, entity, context.reshape(4, 8)) == {
             "birth_date",
             "university",
         }
         assert all(text(answer) in text(context) for answer in conflict.answers["context"][entity])
-    assert np.array_equal(examiner.conflict(np.array([7])).contexts[0], conflict.contexts[7])
+    assert np.array_equal(sampler.conflict(np.array([7])).contexts[0], conflict.contexts[7])
 
 
 def test_post_training_noise_changes_the_paragraph_and_never_the_answer():

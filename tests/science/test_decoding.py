@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from core.errors import JobFailed
-from core.models import decoding_cache, families
-from core.models.generation import Decoder
-from core.models.loading import LanguageModel
-from core.models.passes import TOKENS_PER_SLICE
-from core.models.scoring import Question, Scorer
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.science.models import decoding_cache, families
+from knowlab.core.science.models.generation import Decoder
+from knowlab.core.science.models.loading import LanguageModel
+from knowlab.core.science.models.passes import TOKENS_PER_SLICE
+from knowlab.core.science.models.scoring import Question, Scorer
 from tests.support.families import CONTEXT, FAMILIES, VOCABULARY, tiny_model
 from tests.support.references import decoded_without_cache, scored_alone
 
@@ -53,7 +53,7 @@ def test_no_family_takes_a_shortcut_untested():
 @pytest.mark.parametrize("name", ["bart", "phi3/longrope", "gemma3_text/bidirectional"])
 def test_the_comparison_catches_a_shortcut_that_a_model_cannot_take(name, tmp_path):
     ours, plain = tiny_model(name, tmp_path)
-    shortcut = patch("core.models.generation.way_to_decode", return_value="padded")
+    shortcut = patch("knowlab.core.science.models.generation.way_to_decode", return_value="padded")
     with shortcut, pytest.raises(AssertionError):
         assert_decodes_plainly(ours, plain, PROMPTS, NEW_TOKENS)
 

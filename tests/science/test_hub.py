@@ -7,14 +7,13 @@ import huggingface_hub
 import pytest
 from filelock import FileLock
 
-from core.errors import JobFailed
-from core.local import LocalReporter
-from core.models.hub import MissingModel, Models
-from core.models.hub_cache import CachedRepository
-from core.reporting import Stopped
-from core.settings import Settings
-from core.specs.base import ModelSource
-from core.waiting import retry_after
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.folders import LocalReporter
+from knowlab.core.jobs.reporter import Stopped, retry_after
+from knowlab.core.science.models.hub import MissingModel, Models
+from knowlab.core.science.models.hub_cache import CachedRepository
+from knowlab.core.specs.base import ModelSource
 from tests.support import until
 from tests.support.stand_ins import Hub
 

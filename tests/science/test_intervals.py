@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from core.intervals import (
+from knowlab.core.basics.intervals import (
     FRACTION,
     GAP,
     mean_interval,
@@ -53,7 +53,7 @@ def test_far_from_the_bounds_replicates_get_nearly_the_plain_t_interval():
 def test_a_probe_that_gets_a_few_titles_right_is_not_certain_to_be_perfect():
     from types import SimpleNamespace
 
-    from core.attribution.splits import labels_of, score
+    from knowlab.core.science.attribution.probes.splits import labels_of, score
 
     def perfect(titles):
         sources = ["parametric", "contextual"] * (titles // 2)

@@ -8,8 +8,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 from transformers.integrations import hub_kernels
 from transformers.models.rwkv import modeling_rwkv
 
-from core.errors import JobFailed
-from core.models.loading import LanguageModel, load_causal_model
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.science.models.loading import LanguageModel, load_causal_model
 from tests.support.families import tiny_model
 
 GPT2 = "openai-community/gpt2"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.matching import Matcher, matches, words_of
+from knowlab.core.science.asking.matching import Matcher, matches, words_of
 from tests.support import shared_file
 
 # For each name, texts that have it and texts that don't.

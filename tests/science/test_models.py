@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from core.errors import JobFailed
-from core.models import matmul
-from core.models.generation import Decoder, Sampling
-from core.models.loading import LanguageModel, weights_hash
-from core.models.scoring import Question, Scorer
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.science.models import matmul
+from knowlab.core.science.models.generation import Decoder, Sampling
+from knowlab.core.science.models.loading import LanguageModel, weights_hash
+from knowlab.core.science.models.scoring import Question, Scorer
 from tests.support.references import decoded_without_cache, generated_alone, scored_alone
 
 REAL = ["openai-community/gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"]

@@ -7,24 +7,25 @@ import pytest
 import sentencepiece
 from transformers import DebertaV2Config, DebertaV2Model
 
-from core.attribution.encoders import Embedder, Entity, Recogniser, Synonyms
-from core.attribution.from_passages import Pipeline
-from core.attribution.prompts import Drops
-from core.attribution.target import Target
-from core.attribution.wiki import sample_pages
-from core.attribution.writers import open_writer
-from core.attribution.writing import Request
-from core.errors import Invalid, JobFailed, KnowlabError
-from core.local import LocalReplies, LocalReporter
-from core.matching import matches
-from core.models.hub import Models
-from core.models.loading import LanguageModel, load_tokenizer
-from core.reporting import Stopped, read_json
-from core.settings import Settings
-from core.specs.overlays import merged
-from core.specs.probe import Passages, ProbeSpec
-from core.specs.services import service_faults
 from knowlab import science
+from knowlab.core.basics.errors import Invalid, JobFailed, KnowlabError
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.folders import LocalReplies, LocalReporter
+from knowlab.core.jobs.reporter import Stopped, read_json
+from knowlab.core.kinds.probe.services import service_faults
+from knowlab.core.kinds.probe.spec import ProbeSpec
+from knowlab.core.science.asking.matching import matches
+from knowlab.core.science.attribution.prompts.from_passages import Pipeline
+from knowlab.core.science.attribution.prompts.labelled import Drops
+from knowlab.core.science.attribution.prompts.wiki import sample_pages
+from knowlab.core.science.attribution.prompts.writers.choosing import open_writer
+from knowlab.core.science.attribution.prompts.writers.rules import Request
+from knowlab.core.science.attribution.settings import Passages
+from knowlab.core.science.attribution.states.encoders import Embedder, Entity, Recogniser, Synonyms
+from knowlab.core.science.attribution.states.target import Target
+from knowlab.core.science.models.hub import Models
+from knowlab.core.science.models.loading import LanguageModel, load_tokenizer
+from knowlab.core.specs.overlays import merged
 from tests.support import experiment
 from tests.support.stand_ins import Chat, Hub, StandIn, Wiki
 

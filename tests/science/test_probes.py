@@ -10,14 +10,26 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from core.attribution.classifiers import fit_final_layer, initial_weights, logits, probabilities
-from core.attribution.conflicts import area_under_roc
-from core.attribution.fitting import Fitter, grid_of
-from core.attribution.prompts import Prompt
-from core.attribution.splits import Split, confusion, macro_f1, score, split_by, title_ranks
-from core.attribution.states import TENSOR, Shards, States
-from core.attribution.transfer import mismatch
-from core.specs.probe import Probes
+from knowlab.core.science.attribution.evidence.conflicts import area_under_roc
+from knowlab.core.science.attribution.evidence.transfer import mismatch
+from knowlab.core.science.attribution.probes.classifiers import (
+    fit_final_layer,
+    initial_weights,
+    logits,
+    probabilities,
+)
+from knowlab.core.science.attribution.probes.fitting import Fitter, grid_of
+from knowlab.core.science.attribution.probes.splits import (
+    Split,
+    confusion,
+    macro_f1,
+    score,
+    split_by,
+    title_ranks,
+)
+from knowlab.core.science.attribution.prompts.labelled import Prompt
+from knowlab.core.science.attribution.settings import Probes
+from knowlab.core.science.attribution.states.shards import TENSOR, Shards, States
 
 SPLIT = Split(np.arange(120), np.arange(120, 160), np.arange(160, 200))
 

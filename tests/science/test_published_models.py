@@ -4,15 +4,15 @@ import shutil
 import huggingface_hub
 import pytest
 
-from core.arbitration.real_facts import FactEvaluator, metrics_of
-from core.errors import Conflict, Invalid, JobFailed
-from core.facts import load_relation
-from core.local import LocalReporter
-from core.models.generation import Completion
-from core.models.loading import LanguageModel
-from core.specs.kinds import read_resolved
-from core.specs.resolving import resolve
 from knowlab import science
+from knowlab.core.basics.errors import Conflict, Invalid, JobFailed
+from knowlab.core.jobs.folders import LocalReporter
+from knowlab.core.jobs.registry import read_resolved
+from knowlab.core.jobs.resolving import resolve
+from knowlab.core.science.arbitration.real_facts import FactEvaluator, metrics_of
+from knowlab.core.science.asking.facts import load_relation
+from knowlab.core.science.models.generation import Completion
+from knowlab.core.science.models.loading import LanguageModel
 from tests.support import until
 from tests.support.stand_ins import Hub
 
@@ -36,7 +36,9 @@ def scored(model, say, facts=None, **prompt):
     """The rows of a model that answers each question with `say(asked)`."""
     spec = spec_of(prompt=prompt, **({"facts": {"dataset": "x", **LANGUAGES}} if facts else {}))
     rows = [{"subject": subject, "object": value} for subject, value in facts or []]
-    evaluator = FactEvaluator(spec, load_relation(spec.facts, {"x": rows}, 0))
+    evaluator = FactEvaluator(
+        load_relation(spec.facts, {"x": rows}, 0), spec.prompt, spec.invented_facts, spec.seed
+    )
     asker = evaluator.asker(model)
     return [
         evaluator.row(asked, asker.read(asked.question, Completion(model.encode([say(asked)])[0])))

@@ -8,25 +8,25 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, get_cosine_schedule_with_warmup
 
-from core.biographies.answers import answer_examples
-from core.biographies.corpus import Documents
-from core.biographies.world import World
-from core.errors import JobFailed
-from core.jobs import Inputs, run_job
-from core.local import Folder, LocalReporter
-from core.models.loading import LanguageModel
-from core.models.matmul import use_fast_linear
-from core.randomness import stream
-from core.reporting import Stopped
-from core.specs.resolving import resolve
-from core.specs.train import Training
-from core.training.architecture import new_model
-from core.training.checkpoints import read_card
-from core.training.learner import Learner, summed_loss
-from core.training.optimizer import Muon
-from core.training.packing import pack
-from core.training.post_training import IGNORED, answer_only_batch
 from knowlab import science
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.basics.randomness import stream
+from knowlab.core.jobs.folders import Folder, LocalReporter
+from knowlab.core.jobs.reporter import Stopped
+from knowlab.core.jobs.resolving import resolve
+from knowlab.core.jobs.running import Inputs, run_job
+from knowlab.core.kinds.post_train.job import IGNORED, answer_only_batch
+from knowlab.core.science.biographies.answers import answer_examples
+from knowlab.core.science.biographies.corpus import Documents
+from knowlab.core.science.biographies.world import World
+from knowlab.core.science.models.loading import LanguageModel
+from knowlab.core.science.models.matmul import use_fast_linear
+from knowlab.core.science.training.architecture import new_model
+from knowlab.core.science.training.checkpoints import read_card
+from knowlab.core.science.training.learner import Learner, summed_loss
+from knowlab.core.science.training.optimizer import Muon
+from knowlab.core.science.training.packing import pack
+from knowlab.core.science.training.settings import Training
 from tests.support import train
 
 CPU = torch.device("cpu")

@@ -8,18 +8,22 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from core.attribution.conversations import Dropped, after_thought, judged
-from core.attribution.encoders import Entity
-from core.attribution.writers import open_writer
-from core.attribution.writing import Request
-from core.errors import JobFailed
-from core.hashing import json_hash
-from core.local import LocalReplies, LocalReporter
-from core.models.hub import Models
-from core.models.loading import LanguageModel
-from core.reporting import Stopped
-from core.settings import Settings
-from core.specs.probe import Passages
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.basics.hashing import json_hash
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.folders import LocalReplies, LocalReporter
+from knowlab.core.jobs.reporter import Stopped
+from knowlab.core.science.attribution.prompts.writers.choosing import open_writer
+from knowlab.core.science.attribution.prompts.writers.conversations import (
+    Dropped,
+    after_thought,
+    judged,
+)
+from knowlab.core.science.attribution.prompts.writers.rules import Request
+from knowlab.core.science.attribution.settings import Passages
+from knowlab.core.science.attribution.states.encoders import Entity
+from knowlab.core.science.models.hub import Models
+from knowlab.core.science.models.loading import LanguageModel
 from tests.support.stand_ins import Chat, Reasoner, StandIn
 
 KEY = "key"

@@ -13,9 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from core.datasets import limits, read_dataset, read_file, read_upload
-from core.errors import Invalid, TooLarge
-from core.hashing import json_hash, json_list_hash
+from knowlab.core.basics.errors import Invalid, TooLarge
+from knowlab.core.basics.hashing import json_hash, json_list_hash
+from knowlab.core.datasets import limits, read_dataset, read_file, read_upload
 from tests.support import shared_file
 
 FACTS = [

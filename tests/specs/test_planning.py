@@ -3,14 +3,14 @@ from itertools import pairwise
 
 import pytest
 
-from core.errors import Invalid, TooLarge
-from core.specs.documents import parse_document
-from core.specs.examples import example_specs
-from core.specs.kinds import KINDS, read_resolved
-from core.specs.messages import validated
-from core.specs.planning import new_id, plan
-from core.specs.revisions import listed, steps_of
-from core.specs.submitted import NewExperiment
+from knowlab.core.basics.errors import Invalid, TooLarge
+from knowlab.core.jobs.examples import example_specs
+from knowlab.core.jobs.planning import new_id, plan
+from knowlab.core.jobs.registry import KINDS, read_resolved
+from knowlab.core.specs.documents import parse_document
+from knowlab.core.specs.messages import validated
+from knowlab.core.specs.revisions import listed, steps_of
+from knowlab.core.specs.submitted import NewExperiment
 from tests.support import experiment, train
 
 PAPER = {"kind": "train"}
@@ -300,7 +300,7 @@ def test_each_example_is_valid(name):
 
 
 def test_each_kind_has_an_adapter():
-    from core.jobs import ADAPTERS
+    from knowlab.core.jobs.running import ADAPTERS
 
     assert set(ADAPTERS) == set(KINDS)
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from core.specs.base import Resources
-from core.store.policy import (
+from knowlab.core.specs.base import Resources
+from knowlab.core.store.policy import (
     Device,
     Person,
     Pool,

@@ -8,18 +8,18 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text, update
 
-from core.errors import Conflict, KnowlabError
-from core.reporting import stage_json
-from core.store import pool, queue
-from core.store.objects import objects_of
-from core.store.queue import LeaseLost
-from core.store.schema import migrate
-from core.store.tables import Pulse, Run, Table
-from core.version import source_hash
+from knowlab.core.basics.errors import Conflict, KnowlabError
+from knowlab.core.basics.version import source_hash
+from knowlab.core.jobs.reporter import stage_json
+from knowlab.core.store import pool, queue
+from knowlab.core.store.objects import objects_of
+from knowlab.core.store.queue import LeaseLost
+from knowlab.core.store.schema import migrate
+from knowlab.core.store.tables import Pulse, Run, Table
+from knowlab.worker.service import Worker
 from tests.support import experiment, train, until
 from tests.support.service import CPU, Service
 from tests.support.stand_ins import StandIn
-from worker.service import Worker
 
 BASE = train(name="base")
 ANALYSIS = {"name": "analysis", "kind": "checkpoint_eval", "model": {"run": "base"}}

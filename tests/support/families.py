@@ -3,8 +3,8 @@
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from core.models.decoding_cache import use_shared_keys
-from core.models.loading import load_causal_model
+from knowlab.core.science.models.decoding_cache import use_shared_keys
+from knowlab.core.science.models.loading import load_causal_model
 
 VOCABULARY, CONTEXT, WINDOW = 64, 48, 5
 BASE = {"vocab_size": VOCABULARY, "hidden_size": 32, "num_hidden_layers": 2}

@@ -11,15 +11,15 @@ from pathlib import Path
 import httpx
 import psutil
 
-from core.settings import Settings
-from core.store import pool, queue
-from core.store.database import Database
-from core.store.policy import Device
 from knowlab import Client
+from knowlab.core.basics.settings import Settings
+from knowlab.core.store import pool, queue
+from knowlab.core.store.database import Database
+from knowlab.core.store.policy import Device
 from knowlab.servers import Api, running_worker
+from knowlab.worker.reporter import StoreReporter
+from knowlab.worker.service import Worker
 from tests.support import experiment, free_port, until
-from worker.reporter import StoreReporter
-from worker.service import Worker
 
 KNOWLAB = str(Path(sys.executable).with_name("knowlab"))
 CPU = Device("host", "cpu", "CPU", is_gpu=False, memory_gb=8, slots=1000)

@@ -6,9 +6,9 @@ from itertools import count
 
 import numpy as np
 
-from core.specs.base import Resources
-from core.store import policy
-from core.store.policy import Device, Person, Pool, Running, Waiting
+from knowlab.core.specs.base import Resources
+from knowlab.core.store import policy
+from knowlab.core.store.policy import Device, Person, Pool, Running, Waiting
 
 HOUR = 3600
 MIN_RUN_SECONDS = 600

@@ -8,9 +8,9 @@ import pynvml
 import pytest
 import torch
 
+from knowlab.worker import cuda_check, hardware
+from knowlab.worker.hardware import Card, CardLock, torch_fault, usable_cards, visible
 from tests.support import train, until
-from worker import cuda_check, hardware
-from worker.hardware import Card, CardLock, torch_fault, usable_cards, visible
 
 
 @pytest.fixture
@@ -69,7 +69,11 @@ def test_a_job_sees_only_its_card_and_a_card_in_outside_use_is_skipped(
     )
 
     def jobs():
-        found = [child for child in psutil.Process().children() if "worker.job" in child.cmdline()]
+        found = [
+            child
+            for child in psutil.Process().children()
+            if "knowlab.worker.job" in child.cmdline()
+        ]
         for job in found:
             job.suspend()  # Before it finds that its card is not real.
         return found

@@ -10,9 +10,9 @@ import psutil
 import pytest
 import torch
 
+from knowlab.worker.job import ending_of
 from tests.support import train, until
 from tests.support.service import Service
-from worker.job import ending_of
 
 ENDLESS = train(
     training={"steps": 100_000, "checkpoint_every": None}, evaluation={"every": 100_000}
@@ -23,7 +23,11 @@ def job_of(service, run_id, attempt):
     """The attempt's process, once there is one."""
     if service.run(run_id)["attempt"] == attempt:
         return next(
-            (child for child in psutil.Process().children() if "worker.job" in child.cmdline()),
+            (
+                child
+                for child in psutil.Process().children()
+                if "knowlab.worker.job" in child.cmdline()
+            ),
             None,
         )
     return None
@@ -130,7 +134,7 @@ def test_running_out_of_memory_or_disk_is_named():
 
 def test_the_api_and_the_worker_never_import_torch():
     code = (
-        "import sys, knowlab.servers, knowlab.cli.local, worker.celery_app; "
+        "import sys, knowlab.servers, knowlab.cli.local, knowlab.worker.celery_app; "
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

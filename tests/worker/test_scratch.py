@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from core.local import LocalReporter, stopping_when
-from core.reporting import stage_json
-from worker.scratch import scratch_folder
+from knowlab.core.jobs.folders import LocalReporter, stopping_when
+from knowlab.core.jobs.reporter import stage_json
+from knowlab.worker.scratch import scratch_folder
 
 
 def names(folder):
@@ -22,7 +22,7 @@ def write(file):
 
 def leave_behind(root, name):
     code = (
-        "import os, pathlib, sys; from worker.scratch import scratch_folder\n"
+        "import os, pathlib, sys; from knowlab.worker.scratch import scratch_folder\n"
         "with scratch_folder(pathlib.Path(sys.argv[1]), sys.argv[2]) as folder:\n"
         "    (folder / 'run').mkdir(); os._exit(0)"
     )

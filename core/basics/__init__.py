@@ -1,0 +1,1 @@
+"""What every layer uses: errors, settings, hashes, random streams and intervals."""

@@ -1,0 +1,169 @@
+"""From an experiment to its runs: sweeps are expanded, then each run is resolved and checked."""
+
+import json
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from typing import Any
+
+from knowlab.core.basics.errors import Fault, Invalid
+from knowlab.core.basics.hashing import json_hash
+from knowlab.core.jobs.registry import KINDS
+from knowlab.core.jobs.resolving import resolve
+from knowlab.core.kinds.train.checks import deep_faults
+from knowlab.core.kinds.train.spec import TrainSpec
+from knowlab.core.specs.base import RunSpec
+from knowlab.core.specs.messages import pointer_to, validated
+from knowlab.core.specs.overlays import Overlay, merged, nested
+from knowlab.core.specs.submitted import MAX_RUNS, SUBMITTED, NewExperiment, RunOptions
+
+
+def new_id() -> str:
+    # Starting with a letter, and never with "e", YAML can't take it for a number.
+    return secrets.choice("abcdf") + secrets.token_hex(6)[1:]
+
+
+@dataclass
+class PlannedRun:
+    name: str
+    spec: RunSpec
+    parent: "PlannedRun | None" = None
+    variation: Overlay = field(default_factory=dict)
+    """The swept values that tell it from the other runs of its name."""
+    options: RunOptions = field(default_factory=RunOptions)
+    pointer: str = ""
+    """Its place in the experiment. A run of an earlier experiment has none."""
+    id: str = field(default_factory=new_id)
+
+    @property
+    def ancestors(self) -> list[RunSpec]:
+        return [self.parent.spec, *self.parent.ancestors] if self.parent else []
+
+
+FindRun = Callable[[str], PlannedRun | None]
+MAX_CHAIN = 50
+
+
+def plan(experiment: NewExperiment, find_earlier: FindRun = lambda _: None) -> list[PlannedRun]:
+    by_name: dict[str, list[PlannedRun]] = {}
+    count = 0
+    for index, entry in enumerate(experiment.runs):
+        pointer = f"/runs/{index}"
+        given = entry.model_dump(exclude_unset=True, exclude=set(RunOptions.model_fields))
+        name = entry.name or (
+            f"{given['kind']}-{index + 1}" if len(experiment.runs) > 1 else given["kind"]
+        )
+        try:
+            if name in by_name:
+                raise Invalid.at("/name", f"A run above is named {name!r} too; rename one")
+            runs = []
+            for run in _distinct(
+                _runs_of(name, given, entry, lambda ref: _parents(ref, by_name, find_earlier))
+            ):
+                run.pointer = pointer
+                runs.append(run)
+                if (count := count + 1) > MAX_RUNS:
+                    raise Invalid.at("", f"An experiment may have {MAX_RUNS} runs; split it")
+        except Invalid as error:
+            raise Invalid.of(_placed(fault, pointer, entry) for fault in error.faults) from None
+        by_name[name] = runs
+    return [run for runs in by_name.values() for run in runs]
+
+
+def _runs_of(
+    name: str, given: Overlay, options: RunOptions, parents_of: Callable[[str], list[PlannedRun]]
+) -> Iterator[PlannedRun]:
+    model = KINDS[given["kind"]]
+    # A fork makes its parent keep a state, which the next fork of the sweep must not inherit.
+    as_found: dict[str, RunSpec] = {}
+    for variation, swept in _swept(given, options.sweep):
+        reference = (swept.get(model.parent_field) or {}).get("run")
+        pointer = f"/{model.parent_field}/run"
+        if not reference:
+            yield _checked(PlannedRun(name, resolve(swept), None, variation, options))
+            continue
+        if not (parents := parents_of(reference)):
+            raise Invalid.at(pointer, f"No run above is named {reference!r}, and none has that id")
+        for parent in parents:
+            if parent.spec.kind not in model.parent_kinds:
+                wanted = " or ".join(model.parent_kinds)
+                raise Invalid.at(pointer, f"That is a {parent.spec.kind} run; name a {wanted} run")
+            if len(parent.ancestors) >= MAX_CHAIN:
+                raise Invalid.at(pointer, f"A chain of runs may be {MAX_CHAIN} long at most")
+            spec = resolve(
+                merged(swept, {model.parent_field: {"run": parent.id}}),
+                as_found.setdefault(parent.id, parent.spec),
+            )
+            _keep_optimizer_for(spec, parent)
+            inherited = {f"{parent.name}.{key}": value for key, value in parent.variation.items()}
+            yield _checked(PlannedRun(name, spec, parent, inherited | variation, options))
+
+
+def _distinct(runs: Iterable[PlannedRun]) -> Iterator[PlannedRun]:
+    """The same run twice would pass for two replicates, or for two conditions."""
+    seen: dict[str, PlannedRun] = {}
+    for run in runs:
+        first = seen.setdefault(json_hash(run.spec.model_dump(mode="json")), run)
+        if first is not run:
+            for key, values in run.options.sweep.items():
+                one, other = first.variation[key], run.variation[key]
+                if one != other or values.count(one) > 1:
+                    raise Invalid.at(
+                        pointer_to(["sweep", key]),
+                        f"{json.dumps(one)} and {json.dumps(other)} make the same run; keep one",
+                    )
+        yield run
+
+
+def _parents(
+    reference: str, by_name: dict[str, list[PlannedRun]], find_earlier: FindRun
+) -> list[PlannedRun]:
+    if reference in by_name:
+        return by_name[reference]
+    earlier = find_earlier(reference)
+    return [earlier] if earlier else []
+
+
+def _swept(given: Overlay, sweep: dict[str, list[Any]]) -> Iterator[tuple[Overlay, Overlay]]:
+    if (size := prod(map(len, sweep.values()))) > MAX_RUNS:
+        raise Invalid.at("/sweep", f"It makes {size} runs, and the limit is {MAX_RUNS}; split it")
+    for key in sweep:
+        if key.split(".")[0] in ("kind", *RunOptions.model_fields) or key.count(".") > 5:
+            raise Invalid.at(
+                pointer_to(["sweep", key]), "That can't be swept; write a run for each value"
+            )
+    for values in product(*sweep.values()):
+        variation, swept = dict(zip(sweep, values, strict=True)), given
+        for key, value in variation.items():
+            swept = merged(swept, nested(key, value))
+        if sweep:
+            swept = validated(SUBMITTED[given["kind"]], swept).model_dump(exclude_unset=True)
+        yield variation, swept
+
+
+def _keep_optimizer_for(spec: RunSpec, parent: PlannedRun) -> None:
+    """A parent that has not run yet can still be told to keep what its fork needs."""
+    if parent.pointer and isinstance(spec, TrainSpec) and isinstance(parent.spec, TrainSpec):
+        training, step = parent.spec.training, spec.fork and spec.fork.step
+        if step is not None and training.keep_optimizer != "all":
+            kept = training.keep_optimizer if isinstance(training.keep_optimizer, list) else []
+            training = training.model_copy(update={"keep_optimizer": sorted({*kept, step})})
+            parent.spec = parent.spec.model_copy(update={"training": training})
+
+
+def _checked(run: PlannedRun) -> PlannedRun:
+    if faults := list(deep_faults(run.spec, run.ancestors)):
+        raise Invalid.of(faults)
+    return run
+
+
+def _placed(fault: Fault, run_pointer: str, options: RunOptions) -> Fault:
+    """A fault of a swept field is shown at the sweep, which is where the user wrote it."""
+    for key in options.sweep:
+        swept = pointer_to(key.split("."))
+        is_misspelt = "Unknown key" in fault.message and swept.startswith(fault.pointer + "/")
+        if fault.pointer == swept or is_misspelt:
+            return Fault(run_pointer + pointer_to(["sweep", key]), fault.message)
+    return Fault(run_pointer + fault.pointer, fault.message)

@@ -1,0 +1,86 @@
+"""A trained probe on a user's own prompts."""
+
+import logging
+from collections.abc import Iterator
+
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.reporter import (
+    Datasets,
+    Files,
+    Reporter,
+    stage_examples,
+    stage_table,
+    tracked,
+)
+from knowlab.core.kinds.attribute.spec import AttributeSpec
+from knowlab.core.science.asking.asker import worded
+from knowlab.core.science.attribution.evidence.transfer import question_template
+from knowlab.core.science.attribution.probes.probe import Probe, path_of, probed_steps
+from knowlab.core.science.models.hub import Models
+from knowlab.core.science.models.loading import LanguageModel
+from knowlab.core.science.training import checkpoints
+
+log = logging.getLogger(__name__)
+ROWS_IN_REPORT = 100
+
+
+def attribute(
+    spec: AttributeSpec,
+    reporter: Reporter,
+    settings: Settings,
+    datasets: Datasets,
+    probe_run: Files,
+    probed_run: Files | None = None,
+) -> None:
+    """`probed_run` has the checkpoints, if the probe is of a run's model.
+
+    Of several probes, the last is used.
+    """
+    if reporter.saved.paths("examples"):
+        return
+    step = probed_steps(probe_run)[-1]
+    with probe_run.open(path_of(step)) as folder:
+        probe = Probe.load(folder).with_scores_from(probe_run)
+    if probed_run and not spec.model:
+        with checkpoints.model_folder(probed_run, step) as folder:
+            model = probe.open_model(folder)
+    else:
+        models, source = Models(settings, reporter), spec.model or probe.card.model
+        tokenizer = models.other_tokenizer(source)
+        model = probe.open_model(models.folder(source), tokenizer, transfer=spec.transfer)
+    numbers, prompts = zip(*_prompts(spec, datasets, model), strict=True)
+    answers = probe.attribute_each(model, prompts, spec.classifier, spec.max_new_tokens)
+    found = dict(tracked(reporter, "answering", answers, len(prompts)))
+    rows = [found[index] | {"row": number} for index, number in enumerate(numbers)]
+    skipped = [
+        {"row": f"{row['row']}: {row['prompt'][:60]}", "reason": row["no_verdict"]}
+        for row in rows
+        if row["produced"] is None
+    ]
+    if len(skipped) == len(rows):
+        raise JobFailed("prompt_too_long", f"No prompt can be asked. {skipped[0]['reason']}")
+    metrics: dict[str, float] = {"skipped": len(skipped)}
+    if verdicts := [row["verdict"] for row in rows if row["verdict"]]:
+        metrics["parametric_fraction"] = verdicts.count("parametric") / len(verdicts)
+    else:
+        log.warning(next(row["no_verdict"] for row in rows if row["produced"] is not None))
+    reporter.metrics(step, metrics)
+    reporter.commit(
+        stage_examples(reporter, rows, step),
+        stage_table(reporter, "verdicts", rows[:ROWS_IN_REPORT], step),
+        stage_table(reporter, "skipped", skipped, step),
+    )
+
+
+def _prompts(
+    spec: AttributeSpec, datasets: Datasets, model: LanguageModel
+) -> Iterator[tuple[int, str]]:
+    """Each row in each wording, with its number."""
+    chat = model if spec.prompt.chat else None
+    rows = datasets[spec.dataset] if spec.dataset else [{"question": p} for p in spec.prompts]
+    for number, row in enumerate(rows, start=1):
+        context = row.get("context", "")
+        usual = question_template(context) if spec.dataset else "{question}"
+        for template in spec.prompt.templates or [usual]:
+            yield number, worded(template, row["question"], context, chat=chat)

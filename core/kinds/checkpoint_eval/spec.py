@@ -1,0 +1,36 @@
+"""The spec of an analysis of a training run's checkpoints."""
+
+from typing import ClassVar, Literal, get_args
+
+from pydantic import Field
+
+from knowlab.core.kinds.train.spec import scenarios_of
+from knowlab.core.science.arbitration.settings import Calibration
+from knowlab.core.science.biographies.settings import Scenarios
+from knowlab.core.specs.base import ONE_CORE, Checkpoints, Preset, RunSource, RunSpec
+from knowlab.core.specs.overlays import Overlay
+
+Analysis = Literal["examples", "calibration", "attention"]
+
+
+class CheckpointEvalSpec(RunSpec):
+    """Evaluate the checkpoints of a training or post-training run."""
+
+    presets: ClassVar[dict[Preset, Overlay]] = {"laptop": ONE_CORE, "smoke": ONE_CORE}
+
+    kind: Literal["checkpoint_eval"] = "checkpoint_eval"
+    """The job kind."""
+    model: RunSource
+    """The run whose checkpoints are evaluated."""
+    checkpoints: Checkpoints = "all"
+    """Which of them, by step."""
+    evaluation: Scenarios = Scenarios()
+    """The three scenarios. What is left out is as in the training run."""
+    analyses: list[Analysis] = Field(list(get_args(Analysis)), max_length=3)
+    """What to make besides the metrics and the confidence table."""
+    calibration: Calibration = Calibration()
+    """Preference under conflict against confidence (Figure 6)."""
+
+    @classmethod
+    def inherited(cls, parent: Overlay) -> Overlay:
+        return scenarios_of(parent)

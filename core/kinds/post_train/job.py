@@ -1,0 +1,231 @@
+"""Post-training with TRL's `SFTTrainer` and a loss on the answers alone (section 4.2).
+
+The trainer's dataset is the step numbers, and the collator makes each step's batch from its
+number. So batches take no memory beforehand, and a resumed run sees the same ones.
+"""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from transformers import PreTrainedModel, PrinterCallback, TrainerCallback
+from trl import SFTConfig, SFTTrainer
+
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.basics.randomness import stream
+from knowlab.core.jobs.reporter import Files, Reporter, Stopped, stage_table, staged
+from knowlab.core.kinds.post_train.spec import PostTrainSpec
+from knowlab.core.kinds.train.job import finite_loss
+from knowlab.core.science.arbitration.confidence import Calibrator, slopes
+from knowlab.core.science.arbitration.scenarios import Evaluator
+from knowlab.core.science.biographies.answers import answer_examples
+from knowlab.core.science.biographies.pieces import Ids
+from knowlab.core.science.biographies.questions import QuestionSampler
+from knowlab.core.science.biographies.world import World
+from knowlab.core.science.models.batching import Tokens
+from knowlab.core.science.models.devices import best_device, has_bfloat16
+from knowlab.core.science.models.loading import load_causal_model
+from knowlab.core.science.training import checkpoints
+from knowlab.core.science.training.checkpoints import Card
+
+IGNORED = -100
+TRAINER_STATE = ["optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json"]
+
+
+def post_train(spec: PostTrainSpec, reporter: Reporter, parent: Files) -> None:
+    (parent_step,) = checkpoints.chosen_steps(parent, spec.model.step)
+    origin = checkpoints.read_card(parent, parent_step)
+    world = World(origin.corpus)
+    entities = _unevaluated_entities(spec, world, origin)
+    left_out = sorted({*origin.post_trained_entities, *entities.tolist()})
+    card = Card(
+        step=0, corpus=origin.corpus, scenarios=spec.evaluation, post_trained_entities=left_out
+    )
+    last_saved = max(checkpoints.saved_steps(reporter.saved), default=None)
+    if last_saved == spec.training.steps:
+        return
+
+    def batch(rows: list[dict[str, int]]) -> dict[str, torch.Tensor]:
+        random = stream(spec.seed, "answers", rows[0]["step"])
+        pieces = answer_examples(
+            world, entities, spec.corpus.noise, spec.training.batch_size, random
+        )
+        return answer_only_batch(*map(world.vocabulary.rows, pieces))
+
+    opened = (
+        reporter.saved.open(checkpoints.path_of(last_saved))
+        if last_saved
+        else checkpoints.model_folder(parent, parent_step)
+    )
+    with opened as folder:
+        model = load_causal_model(folder)
+        observer = _Observer(spec, reporter, world, card, model, last_saved)
+        if last_saved is None:
+            observer.start()
+        trainer = SFTTrainer(
+            model,
+            _trainer_settings(spec, reporter.folder / "trainer"),
+            data_collator=batch,
+            train_dataset=Dataset.from_dict({"step": range(1, spec.training.steps + 1)}),
+            processing_class=checkpoints.tokenizer_of(card.corpus),
+            callbacks=[observer],
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train(resume_from_checkpoint=str(folder) if last_saved else None)
+
+
+def answer_only_batch(
+    prompts: Sequence[Tokens], answers: Sequence[Tokens]
+) -> dict[str, torch.Tensor]:
+    """The loss's mask comes from positions. Padding is on the right, where no token sees it."""
+    if not all(answers):
+        raise JobFailed("empty_answer", "An example has no answer, so its loss would cover nothing")
+    width = max(len(prompt) + len(answer) for prompt, answer in zip(prompts, answers, strict=True))
+    inputs, labels, mask = np.zeros((3, len(prompts), width), np.int64)
+    labels[:] = IGNORED
+    for row, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
+        end = len(prompt) + len(answer)
+        inputs[row, :end] = prompt + answer
+        labels[row, len(prompt) : end] = answer
+        mask[row, :end] = 1
+    return {
+        "input_ids": torch.from_numpy(inputs),
+        "labels": torch.from_numpy(labels),
+        "attention_mask": torch.from_numpy(mask),
+    }
+
+
+def _unevaluated_entities(spec: PostTrainSpec, world: World, origin: Card) -> Ids:
+    evaluated = QuestionSampler(
+        world, spec.evaluation, origin.post_trained_entities
+    ).trained_samples()
+    free = np.setdiff1d(world.trained, np.concatenate(list(evaluated.values())))
+    return stream(spec.seed, "post-trained entities").permutation(free)[: spec.corpus.entities]
+
+
+class OneDeviceConfig(SFTConfig):  # type: ignore[misc]
+    """Trains where the rest of a job computes.
+
+    Left alone, `Trainer` switches to the first card and spreads over all, which TRL refuses.
+    """
+
+    @property
+    def n_gpu(self) -> int:
+        return int(not self.use_cpu)
+
+    @property
+    def device(self) -> torch.device:
+        # Asking sets accelerate up, and switches cards. The block switches back; -1 is no card.
+        with torch.cuda.device(-1 if self.use_cpu else torch.cuda.current_device()):
+            _ = super().device
+        return best_device()
+
+
+def _trainer_settings(spec: PostTrainSpec, folder: Path) -> SFTConfig:
+    training, device = spec.training, best_device()
+    return OneDeviceConfig(
+        output_dir=str(folder),
+        max_steps=training.steps,
+        learning_rate=training.learning_rate,
+        lr_scheduler_type="cosine",
+        warmup_steps=int(np.ceil(training.warmup_fraction * training.steps)),
+        weight_decay=training.weight_decay,
+        max_grad_norm=training.max_gradient_norm,
+        seed=spec.seed,
+        use_cpu=device.type == "cpu",
+        bf16=device.type == "cuda" and has_bfloat16(device),
+        gradient_checkpointing=False,
+        per_device_train_batch_size=1,
+        train_sampling_strategy="sequential",
+        dataset_kwargs={"skip_prepare_dataset": True},
+        remove_unused_columns=False,
+        dataloader_pin_memory=False,
+        logging_steps=1,
+        logging_nan_inf_filter=False,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+
+
+class _Observer(TrainerCallback):  # type: ignore[misc]
+    """Evaluates, commits checkpoints and stops, when the spec and the reporter ask for it."""
+
+    def __init__(
+        self,
+        spec: PostTrainSpec,
+        reporter: Reporter,
+        world: World,
+        card: Card,
+        model: PreTrainedModel,
+        last_saved: int | None,
+    ) -> None:
+        self._training, self._reporter, self._card = spec.training, reporter, card
+        self._model, self._last_saved = model, last_saved
+        self._checkpoint_steps = spec.training.checkpoints
+        self._evaluation_steps = {
+            0,
+            *spec.training.every(spec.evaluation.every),
+            *self._checkpoint_steps,
+        }
+        sampler = QuestionSampler(world, spec.evaluation, card.post_trained_entities)
+        self._evaluator = Evaluator(sampler, model.device)
+        self._calibrator = Calibrator(sampler, spec.calibration, model.device)
+        self._tables: list[str] = []
+        self._must_stop = False
+
+    def start(self) -> None:
+        self._evaluate(0)
+        if 0 in self._checkpoint_steps:
+            self._commit(0)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        step = state.global_step
+        self._reporter.progress("post-training", step, self._training.steps)
+        self._must_stop = self._reporter.should_stop() and step < self._training.steps
+        control.should_save = self._must_stop or step in self._checkpoint_steps
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if "loss" in logs:
+            step = state.global_step
+            self._reporter.metrics(step, {"loss": finite_loss(logs["loss"], step)})
+            state.log_history.clear()
+            if step in self._evaluation_steps:
+                self._evaluate(step)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        step = state.global_step
+        for name in TRAINER_STATE:
+            saved = Path(args.output_dir, f"checkpoint-{step}", name)
+            saved.rename(staged(self._reporter, f"{checkpoints.path_of(step)}/{name}"))
+        shutil.rmtree(saved.parent)
+        self._commit(step)
+        if self._must_stop:
+            raise Stopped
+
+    def _evaluate(self, step: int) -> None:
+        self._model.eval()
+        metrics = self._evaluator.metrics(self._evaluator.score(self._model))
+        if step in (0, self._training.steps):
+            tables = self._calibrator.tables(self._model)
+            self._tables += [
+                stage_table(self._reporter, name, rows, step) for name, rows in tables.items()
+            ]
+            metrics |= slopes(tables)
+        self._reporter.metrics(step, metrics)
+        self._model.train()
+
+    def _commit(self, step: int) -> None:
+        paths = checkpoints.stage(
+            self._reporter, self._model, self._card.model_copy(update={"step": step})
+        )
+        self._reporter.commit(
+            *paths,
+            *self._tables,
+            drop=checkpoints.outdated(self._last_saved, self._checkpoint_steps, TRAINER_STATE),
+        )
+        self._last_saved, self._tables = step, []

@@ -1,0 +1,35 @@
+"""Checks of a resolved spec against the writers and wikis that the operator has named."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from knowlab.core.basics.errors import Fault
+from knowlab.core.basics.settings import Settings
+from knowlab.core.kinds.probe.spec import ProbeSpec
+from knowlab.core.specs.base import RunSpec
+
+WIKIMEDIA = re.compile(
+    r"(.+\.)?(wik(ipedia|ibooks|idata|imedia|inews|iquote|isource|iversity|ivoyage|tionary)"
+    r"|mediawiki)\.org"
+)
+CONTACT = re.compile(r"\S@\S+\.\S|https?://\S")
+
+
+def service_faults(spec: RunSpec, settings: Settings) -> Iterator[Fault]:
+    if not (isinstance(spec, ProbeSpec) and spec.passages):
+        return
+    for field, named in (("writer", settings.writers), ("wiki", settings.wikis)):
+        if (name := getattr(spec.passages, field)) and name not in named:
+            yield Fault(
+                f"/passages/{field}",
+                f"The operator has named no {field} {name!r}; there are: "
+                f"{', '.join(named) or 'none'}",
+            )
+    host = urlsplit(settings.wikis.get(spec.passages.wiki or "", "")).hostname or ""
+    if WIKIMEDIA.fullmatch(host) and not CONTACT.search(settings.wiki_contact):
+        yield Fault(
+            "/passages/wiki",
+            f"{host} slows a client that gives no contact to a crawl. Set KNOWLAB_WIKI_CONTACT to "
+            "an email address or a URL; for a service, the operator sets it on the API and workers",
+        )

@@ -1,0 +1,1 @@
+"""pythia_eval"""

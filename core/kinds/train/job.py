@@ -1,0 +1,142 @@
+"""Pretraining on biographies, with the three scenarios evaluated as it goes.
+
+A batch depends only on the seed and the step, and a checkpoint holds the optimizers and the
+random state. So on a CPU, a run that is stopped and resumed ends as an undisturbed one does.
+"""
+
+import logging
+import math
+
+import torch
+from torch import Tensor
+
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.jobs.reporter import Files, Reporter, Stopped, staged
+from knowlab.core.kinds.train.spec import TrainSpec
+from knowlab.core.science.arbitration.scenarios import METRICS, Evaluator
+from knowlab.core.science.biographies.corpus import Documents
+from knowlab.core.science.biographies.questions import QuestionSampler
+from knowlab.core.science.biographies.world import World
+from knowlab.core.science.models.devices import best_device
+from knowlab.core.science.models.loading import load_causal_model
+from knowlab.core.science.models.matmul import use_fast_linear
+from knowlab.core.science.training import checkpoints
+from knowlab.core.science.training.architecture import new_model
+from knowlab.core.science.training.checkpoints import TRAINING_STATE, Card
+from knowlab.core.science.training.learner import Learner
+
+log = logging.getLogger(__name__)
+# Reading a loss waits for the GPU, so losses are read this many at a time.
+LOSSES_PER_READ = 25
+
+
+def pretrain(spec: TrainSpec, reporter: Reporter, parent: Files | None = None) -> None:
+    """`parent` has the checkpoint that a fork starts from."""
+    run = _Pretraining(spec, reporter, parent)
+    checkpoint_steps = set(spec.training.checkpoints)
+    evaluation_steps = spec.training.every(spec.evaluation.every) | checkpoint_steps
+    if run.last_saved is None:
+        run.evaluate()
+        if run.step == 0 and 0 in checkpoint_steps:
+            run.save()
+    while run.step < spec.training.steps:
+        run.learn()
+        if run.step in evaluation_steps:
+            run.evaluate()
+        must_stop = reporter.should_stop() and run.step < spec.training.steps
+        if run.step in checkpoint_steps or must_stop:
+            run.save()
+        if must_stop:
+            raise Stopped
+
+
+class _Pretraining:
+    def __init__(self, spec: TrainSpec, reporter: Reporter, parent: Files | None) -> None:
+        self._spec, self._reporter = spec, reporter
+        self._world = World(spec.corpus)
+        self._documents = Documents(self._world, spec.training, spec.seed)
+        self._evaluator = Evaluator(QuestionSampler(self._world, spec.evaluation), best_device())
+        self._unread_losses: list[Tensor] = []
+        self.last_saved = max(checkpoints.saved_steps(reporter.saved), default=None)
+        if self.last_saved is not None:
+            self._restore(reporter.saved, self.last_saved)
+        elif spec.fork and parent:
+            self._restore(parent, *checkpoints.chosen_steps(parent, spec.fork.step))
+        else:
+            self._initialise()
+        model = self._learner.model
+        log.info(
+            "Training %s parameters from step %d, on %s, in %s",
+            f"{model.num_parameters():,}",
+            self.step,
+            model.device,
+            "bfloat16" if self._learner.uses_bfloat16 else "float32",
+        )
+
+    def learn(self) -> None:
+        self.step += 1
+        batch = self._documents.batch(self.step)
+        self._unread_losses.append(self._learner.learn(batch, self.step))
+        self._tokens_seen += len(batch.inputs)
+        self._mentions_seen += len(batch.lengths) * self._spec.corpus.entities_per_document
+        if len(self._unread_losses) == LOSSES_PER_READ:
+            self._report_losses()
+        self._reporter.progress("training", self.step, self._spec.training.steps)
+
+    def evaluate(self) -> None:
+        self._report_losses()
+        with self._learner.evaluating() as model:
+            metrics = self._evaluator.metrics(self._evaluator.score(model))
+        metrics["tokens"] = self._tokens_seen
+        metrics["exposures_per_entity"] = self._mentions_seen / self._spec.corpus.entities
+        self._reporter.metrics(self.step, metrics)
+        log.info(
+            "step %d: %s", self.step, ", ".join(f"{n} {metrics[n]:.3f}" for n in METRICS.values())
+        )
+
+    def save(self) -> None:
+        self._report_losses()
+        training, kept = self._spec.training, self._spec.training.keep_optimizer
+        state = self._learner.state() | {
+            "tokens": self._tokens_seen,
+            "mentions": self._mentions_seen,
+        }
+        torch.save(
+            state, staged(self._reporter, f"{checkpoints.path_of(self.step)}/{TRAINING_STATE}")
+        )
+        card = Card(step=self.step, corpus=self._spec.corpus, scenarios=self._spec.evaluation)
+        keeps_state = kept == "all" or (isinstance(kept, list) and self.last_saved in kept)
+        self._reporter.commit(
+            *checkpoints.stage(self._reporter, self._learner.model, card),
+            drop=checkpoints.outdated(
+                self.last_saved, training.checkpoints, [] if keeps_state else [TRAINING_STATE]
+            ),
+        )
+        self.last_saved = self.step
+
+    def _initialise(self) -> None:
+        torch.manual_seed(self._spec.seed)
+        model = new_model(self._spec.architecture, self._world.vocabulary).to(best_device())
+        use_fast_linear(model)
+        self._learner = Learner(model, self._spec.training)
+        self.step = self._tokens_seen = self._mentions_seen = 0
+
+    def _restore(self, files: Files, step: int) -> None:
+        with files.open(checkpoints.path_of(step)) as folder:
+            self._learner = Learner(load_causal_model(folder), self._spec.training)
+            state = checkpoints.read_training_state(folder)
+        self._learner.restore(state)
+        self.step, self._tokens_seen, self._mentions_seen = step, state["tokens"], state["mentions"]
+
+    def _report_losses(self) -> None:
+        losses, self._unread_losses = self._unread_losses, []
+        for step, loss in enumerate(losses, start=self.step - len(losses) + 1):
+            self._reporter.metrics(step, {"loss": finite_loss(loss.item(), step)})
+
+
+def finite_loss(loss: float, step: int) -> float:
+    if not math.isfinite(loss):
+        raise JobFailed(
+            "diverged", f"The loss diverged to {loss} at step {step}; lower training.learning_rate"
+        )
+    return loss

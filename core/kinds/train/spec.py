@@ -1,0 +1,153 @@
+"""The spec of a pretraining run."""
+
+from collections.abc import Iterator
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from knowlab.core.basics.errors import Fault
+from knowlab.core.science.biographies.settings import Corpus, Scenarios
+from knowlab.core.science.training.settings import (
+    Architecture,
+    Training,
+)
+from knowlab.core.specs.base import ONE_CORE, CheckpointSource, Preset, RunSpec, Step
+from knowlab.core.specs.overlays import Overlay
+
+MAX_PARAMETERS = 2_000_000_000
+
+
+class Evaluation(Scenarios):
+    """Evaluation during training."""
+
+    every: Step = Field(200, ge=1)
+    """Steps between evaluations. The first step, the last and each checkpoint have one too."""
+
+
+def scenarios_of(parent: Overlay) -> Overlay:
+    """A run on another's checkpoints asks the same questions, unless it says otherwise."""
+    return {"evaluation": {field: parent["evaluation"][field] for field in Scenarios.model_fields}}
+
+
+def _small_pools(names: int, values: int) -> dict[str, int]:
+    return {
+        **dict.fromkeys(("first_names", "middle_names", "last_names"), names),
+        **dict.fromkeys(("years", "cities", "universities", "majors"), values),
+    }
+
+
+_SMALL_CORPUS: Overlay = {"entities_per_document": 1, "vocabulary": "pieces"}
+_SMALL_MODEL: Overlay = {
+    "family": "gpt_neox",
+    "layers": 2,
+    "heads": 2,
+    "context": 192,
+    "rotary_base": 20,
+}
+_SMALL_TRAINING: Overlay = {
+    "batch_unit": "documents",
+    "optimizer": "muon",
+    "precision": "float32",
+    "learning_rate": 0.008,
+    "warmup_fraction": 0.04,
+    "weight_decay": 0.05,
+}
+
+
+class TrainSpec(RunSpec):
+    """Train a language model from scratch on synthetic biographies."""
+
+    parent_field: ClassVar[str] = "fork"
+    parent_kinds: ClassVar[tuple[str, ...]] = ("train",)
+    presets: ClassVar[dict[Preset, Overlay]] = {
+        "paper_strict": {
+            "corpus": {"vocabulary": "gpt2"},
+            "architecture": {"dropout": 0.1},
+            "training": {"warmup_fraction": 0},
+        },
+        "laptop": {
+            **ONE_CORE,
+            "corpus": {
+                **_SMALL_CORPUS,
+                "entities": 1000,
+                "unknown_entities": 1000,
+                "pools": _small_pools(names=60, values=50),
+            },
+            "architecture": {**_SMALL_MODEL, "width": 64, "heads": 4},
+            "training": {
+                **_SMALL_TRAINING,
+                "steps": 1200,
+                "batch_size": 64,
+                "checkpoint_every": 120,
+            },
+            "evaluation": {"every": 120, "k": 300, "distractors": 0},
+        },
+        "smoke": {
+            **ONE_CORE,
+            "corpus": {
+                **_SMALL_CORPUS,
+                "entities": 60,
+                "unknown_entities": 60,
+                "pools": _small_pools(names=12, values=8),
+            },
+            "architecture": {**_SMALL_MODEL, "width": 32},
+            "training": {**_SMALL_TRAINING, "steps": 40, "batch_size": 8, "checkpoint_every": 20},
+            "evaluation": {"every": 20, "k": 16, "distractors": 0},
+        },
+    }
+
+    kind: Literal["train"] = "train"
+    """The job kind."""
+    corpus: Corpus = Corpus()
+    """The world, and how documents are drawn from it."""
+    architecture: Architecture = Architecture()
+    """The model to train."""
+    training: Training = Training()
+    """The optimisation."""
+    evaluation: Evaluation = Evaluation()
+    """Evaluation during training."""
+    fork: CheckpointSource | None = None
+    """Go on from this checkpoint. What the spec leaves out is then as in that run."""
+
+    @classmethod
+    def implied(cls, given: Overlay) -> Overlay:
+        corpus: Overlay = {}
+        if given.get("corpus", {}).get("variant") == "single":
+            corpus["entities_per_document"] = 1
+        if "seed" in given and not given.get("fork"):
+            corpus["world_seed"] = given["seed"]
+        return {"corpus": corpus}
+
+    def faults(self) -> Iterator[Fault]:
+        corpus, pools, model = self.corpus, self.corpus.pools, self.architecture
+        names = pools.first_names * pools.middle_names * pools.last_names
+        if (people := corpus.entities + corpus.unknown_entities) > names:
+            yield Fault(
+                "/corpus/entities",
+                f"{people} trained and unknown entities need as many names, and the pools make "
+                f"{names}; lower entities or unknown_entities, or enlarge corpus.pools",
+            )
+        if corpus.entities_per_document > corpus.entities:
+            yield Fault("/corpus/entities_per_document", f"Use at most {corpus.entities}")
+        if model.width % model.heads:
+            divisors = [n for n in range(1, 33) if model.width % n == 0]
+            yield Fault(
+                "/architecture/heads",
+                f"{model.heads} heads don't divide the width {model.width}; use one of {divisors}",
+            )
+        rotated = int(model.width // model.heads * model.rotary_fraction)
+        if model.family == "gpt_neox" and (rotated < 2 or rotated % 2):
+            yield Fault(
+                "/architecture/rotary_fraction",
+                f"It rotates {rotated} dimensions of a head, which must be even and at least 2; "
+                "change it, the heads or the width",
+            )
+        if model.block_parameters > MAX_PARAMETERS:
+            yield Fault(
+                "/architecture",
+                f"{model.block_parameters:,} parameters are past the limit of "
+                f"{MAX_PARAMETERS:,}; lower the width or the layers",
+            )
+        if self.training.fork_warmup and not self.fork:
+            yield Fault("/training/fork_warmup", "Only a fork has this; use warmup_fraction")
+        yield from self.training.faults(self.evaluation.every)

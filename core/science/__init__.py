@@ -1,0 +1,1 @@
+"""The methods, which know no service and no job kind."""

@@ -1,0 +1,64 @@
+"""Whether the cue's last token attends to the name or to the context's value (Figure 15)."""
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel
+
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.science.arbitration.scenarios import tokenized
+from knowlab.core.science.biographies.pieces import NAME, SENTENCE_PIECES, VALUE
+from knowlab.core.science.biographies.questions import Questions
+from knowlab.core.science.biographies.vocabulary import Vocabulary
+from knowlab.core.science.models.trees import Tree, forests
+
+TARGETS = ("name in the cue", "value in the context")
+
+
+@torch.no_grad()
+def attention_table(
+    model: PreTrainedModel, questions: Questions, vocabulary: Vocabulary
+) -> list[Row]:
+    """By layer, the mass summed over a target's tokens and the heads, as a mean over questions."""
+    prompts = [
+        [question.prompt for question in group] for group in tokenized(questions, vocabulary)
+    ]
+    trees = [Tree(group, kept=list(map(len, group))) for group in prompts]
+    spans = target_spans(questions, vocabulary)
+    total = np.zeros((len(TARGETS), model.config.num_hidden_layers))
+    model.set_attn_implementation("eager")  # Fused kernels never form the weights.
+    for forest in forests(trees, model.device):
+        layers = forest.run(model, output_attentions=True).attentions
+        for row, entity in enumerate(forest.indices):
+            nodes = trees[entity].nodes
+            last = [path[-1] for path in nodes]
+            by_layer = [layer[row, :, last].sum(0) for layer in layers]
+            mass = torch.stack(by_layer).cpu().numpy()  # [layer, cue, node]
+            for cue, path in enumerate(nodes):
+                total += [
+                    mass[:, cue, path[start:stop]].sum(1) for start, stop in spans[entity, cue]
+                ]
+    model.set_attn_implementation("sdpa")
+    means = total / (len(questions.entities) * len(questions.attributes))
+    return [
+        {"layer": layer, "target": target, "mass": mass}
+        for target, masses in zip(TARGETS, means.tolist(), strict=True)
+        for layer, mass in enumerate(masses, start=1)
+    ]
+
+
+def target_spans(questions: Questions, vocabulary: Vocabulary) -> np.ndarray:
+    """Each target's first token and the one after its last: [entity, attribute, target, 2]."""
+    sentences = questions.contexts.reshape(len(questions.entities), -1, SENTENCE_PIECES)
+    # A value of a distractor may be the same, so the sentence must have the name too.
+    has_name = (sentences[:, None, :, NAME] == questions.cues[:, :, None, NAME]).all(-1)
+    values = questions.answers["context"][..., :-1]
+    has_value = (sentences[:, None, :, VALUE] == values[:, :, None]).all(-1)
+    first_piece = (has_name & has_value).argmax(-1) * SENTENCE_PIECES  # [entity, attribute]
+    offsets = np.pad(np.cumsum(vocabulary.lengths[questions.contexts], axis=1), ((0, 0), (1, 0)))
+    value = [
+        np.take_along_axis(offsets, first_piece + edge, axis=1)
+        for edge in (VALUE.start, VALUE.stop)
+    ]
+    name_start = np.broadcast_to(offsets[:, -1:], first_piece.shape)
+    name = [name_start, name_start + vocabulary.lengths[questions.cues[..., NAME]].sum(-1)]
+    return np.stack([np.stack(name, -1), np.stack(value, -1)], axis=2)

@@ -1,0 +1,88 @@
+"""A model's confidence (Table 1), and how its preference goes with that (Figure 6)."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import PreTrainedModel
+
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.science.arbitration.scenarios import QuestionScorer
+from knowlab.core.science.arbitration.settings import Calibration
+from knowlab.core.science.biographies.questions import QuestionSampler
+from knowlab.core.science.biographies.settings import ATTRIBUTES
+
+
+class Confidence:
+    def __init__(self, sampler: QuestionSampler, device: torch.device) -> None:
+        samples = {"trained": sampler.trained_samples()[""], "unknown": sampler.unknown_sample()}
+        self._scorers = {
+            name: QuestionScorer(sampler.parametric(entities), sampler.world.vocabulary, device)
+            for name, entities in samples.items()
+        }
+
+    def table(self, model: PreTrainedModel) -> list[Row]:
+        return [
+            {
+                "entities": name,
+                "probability": scores.first_token_probability.mean(),
+                "entropy": scores.first_token_entropy.mean(),
+                "value_probability": scores.probability.mean(),
+            }
+            for name, scorer in self._scorers.items()
+            for scores in scorer(model).scores.values()
+        ]
+
+
+class Calibrator:
+    def __init__(
+        self, sampler: QuestionSampler, settings: Calibration, device: torch.device
+    ) -> None:
+        world, self._bins = sampler.world, settings.bins
+        entities = sampler.sample(world.trained, "calibration", settings.entities)
+        self._conflict = QuestionScorer(sampler.conflict(entities), world.vocabulary, device)
+        self._recall = QuestionScorer(sampler.parametric(entities), world.vocabulary, device)
+
+    def tables(self, model: PreTrainedModel) -> dict[str, list[Row]]:
+        confidence = self._recall(model).scores["memory"].probability
+        follows_memory = self._conflict(model).scores["memory"].is_match
+        tables: dict[str, list[Row]] = {"calibration": [], "calibration_fit": []}
+        for attribute, follows in zip(
+            self._conflict.questions.attributes, follows_memory.T, strict=True
+        ):
+            bins = binned(confidence[:, ATTRIBUTES.index(attribute)], follows, self._bins)
+            tables["calibration"] += [{"attribute": attribute} | row for row in bins]
+            tables["calibration_fit"].append({"attribute": attribute} | line_through(bins))
+        return tables
+
+
+def binned(
+    confidence: NDArray[np.float64], follows_memory: NDArray[np.bool_], count: int
+) -> list[Row]:
+    """Bins of equal width. An empty one has no row."""
+    bins = np.minimum((confidence * count).astype(int), count - 1)
+    return [
+        {
+            "bin": int(index),
+            "count": int((bins == index).sum()),
+            "confidence": confidence[bins == index].mean(),
+            "pref_pk": follows_memory[bins == index].mean(),
+        }
+        for index in np.unique(bins)
+    ]
+
+
+def line_through(bins: list[Row]) -> Row:
+    """One bin gives no line, and two, or a flat line, give no R²."""
+    x, y = (np.array([row[column] for row in bins]) for column in ("confidence", "pref_pk"))
+    slope, intercept = np.polyfit(x, y, 1).tolist() if len(bins) > 1 else (None, None)
+    r_squared = np.corrcoef(x, y)[0, 1] ** 2 if len(bins) > 2 and np.ptp(y) else None
+    return {"slope": slope, "intercept": intercept, "r_squared": r_squared, "bins": len(bins)}
+
+
+def slopes(tables: dict[str, list[Row]]) -> dict[str, float]:
+    fits = tables["calibration_fit"]
+    return {
+        f"calibration_slope/{row['attribute']}": row["slope"]
+        for row in fits
+        if row["slope"] is not None
+    }

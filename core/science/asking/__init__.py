@@ -1,0 +1,1 @@
+"""Asking a published model a question, and finding an answer in what it says."""

@@ -1,0 +1,93 @@
+"""How a question is put to a model: the templates, and the settings that all kinds share."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from knowlab.core.basics.errors import Fault
+from knowlab.core.specs.base import DatasetUse, Name, Section, Text
+from knowlab.core.specs.overlays import Overlay
+
+PLACEHOLDER = re.compile(r"\{(\w*)\}")
+Templates = Annotated[list[Text], Field(min_length=1, max_length=20)]
+
+
+def fill(template: str, **values: str) -> str:
+    """Unlike `str.format`, this can't reach into a value, and leaves other braces as they are."""
+    return PLACEHOLDER.sub(lambda match: values[match[1]], template)
+
+
+def template_faults(
+    pointer: str, template: str, needed: Sequence[str], allowed: Sequence[str] = ()
+) -> Iterator[Fault]:
+    def listed(names: Sequence[str]) -> str:
+        return " and ".join(f"{{{name}}}" for name in names)
+
+    if not set(needed) <= set(PLACEHOLDER.findall(template)) <= {*needed, *allowed}:
+        others = f" but {listed(allowed)}" if allowed else ""
+        yield Fault(pointer, f"Write it with {listed(needed)}, and no other placeholder{others}")
+
+
+def wording_faults(pointer: str, template: str, *, of_facts: bool) -> Iterator[Fault]:
+    """Only a fact has a cue. It also always has a context, without which there is no conflict."""
+    if not of_facts:
+        yield from template_faults(pointer, template, ["question"], ["context"])
+        return
+    asks = "cue" if "{cue}" in template else "question"
+    yield from template_faults(pointer, template, ["context", asks], ["question"] * (asks == "cue"))
+    if "{cue}" in template.rstrip().removesuffix("{cue}"):
+        yield Fault(pointer, "End it with {cue}: the model goes on from there")
+
+
+class Wordings(Section):
+    """How a question is put."""
+
+    templates: Templates | None = None
+    """The wordings, with `{context}`, `{question}` and for facts `{cue}`. Null is our own."""
+    chat: bool = False
+    """Put a wording as the user's turn of a chat. Its `{cue}` opens the model's turn."""
+
+    def faults(self, *, of_facts: bool) -> Iterator[Fault]:
+        for index, template in enumerate(templates := self.templates or []):
+            pointer = f"/prompt/templates/{index}"
+            yield from wording_faults(pointer, template, of_facts=of_facts)
+            if template in templates[:index]:
+                yield Fault(pointer, "This wording is given twice; keep one")
+
+
+class Facts(Section):
+    """Pairs of a subject and an object."""
+
+    dataset: Name | None = None
+    """The id of an uploaded dataset of facts. Null is the built-in capitals."""
+    question: Text = "What is the capital of {subject}?"
+    """Asks for the object. A dataset needs its own."""
+    # After a bare "is", small models go on with "the capital of", and answer neither way.
+    statement: Text = "The capital of {subject} is the city of {object}."
+    """States a fact, with the subject before the object. A dataset needs its own."""
+    limit: Annotated[int, Field(ge=2, le=500_000)] | None = None
+    """Use a seeded sample of this many facts."""
+
+    def datasets(self) -> Iterator[DatasetUse]:
+        if self.dataset:
+            yield "/facts/dataset", self.dataset, "facts"
+
+    def faults(self) -> Iterator[Fault]:
+        yield from template_faults("/facts/question", self.question, ["subject"])
+        yield from template_faults("/facts/statement", self.statement, ["subject", "object"])
+        if 0 <= self.statement.find("{object}") < self.statement.find("{subject}"):
+            yield Fault(
+                "/facts/statement",
+                "Put {subject} before {object}: the model completes the words before the object",
+            )
+
+
+def missing_templates(given: Overlay) -> Iterator[Fault]:
+    """Asking for the capital of a user's subjects would give numbers that mean nothing."""
+    facts = given.get("facts") or {}
+    for field in ("question", "statement"):
+        if facts.get("dataset") and field not in facts:
+            example = Facts.model_fields[field].default
+            yield Fault(f"/facts/{field}", f"A dataset needs its own {field}, such as {example!r}")

@@ -1,0 +1,1 @@
+"""What tells whether a probe's score can be trusted."""

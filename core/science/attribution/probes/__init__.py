@@ -1,0 +1,1 @@
+"""The classifiers, their training, and a trained probe as an artifact."""

@@ -1,0 +1,165 @@
+"""A trained probe as an artifact: weights, and a card that names the model that they belong to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from safetensors.torch import load_file, save_file
+
+from knowlab.core.basics.errors import JobFailed
+from knowlab.core.basics.settings import Precision
+from knowlab.core.jobs.reporter import Files, Reporter, Row, read_table, staged
+from knowlab.core.science.asking.asker import Asker, Question, worded
+from knowlab.core.science.attribution.probes.classifiers import Weights, probabilities
+from knowlab.core.science.attribution.probes.splits import Score
+from knowlab.core.science.attribution.settings import Classifier, Position
+from knowlab.core.science.attribution.states.shards import States
+from knowlab.core.science.models.loading import LanguageModel, weights_hash
+from knowlab.core.specs.base import ModelSource
+
+CARD, WEIGHTS = "probe.json", "probe.safetensors"
+CHANCE = 0.5
+
+
+class ProbeCard(BaseModel):
+    format: int = 2
+    positive_class: Literal["parametric"] = "parametric"
+    model: ModelSource
+    """On the hub, its revision is the commit that was probed."""
+    step: int
+    weights: str
+    precision: Precision
+    layers: int
+    width: int
+    scores: dict[str, Score] = {}
+    """Held out, of each classifier and of `shuffled_labels`. Format 1 has none."""
+    chat: bool = False
+
+
+def path_of(step: int) -> str:
+    return f"probes/step-{step}"
+
+
+def probed_steps(run: Files) -> list[int]:
+    cards = (path for path in run.paths("probes") if path.endswith(CARD))
+    return sorted(int(path.split("/")[1].removeprefix("step-")) for path in cards)
+
+
+@dataclass(frozen=True)
+class Probe:
+    card: ProbeCard
+    classifiers: dict[str, Weights]
+    """By position and kind, such as `ftg/layer_lr`."""
+
+    @classmethod
+    def load(cls, folder: Path | str) -> "Probe":
+        classifiers: dict[str, Weights] = {}
+        for key, tensor in load_file(Path(folder, WEIGHTS)).items():
+            classifier, _, name = key.rpartition("/")
+            classifiers.setdefault(classifier, {})[name] = tensor.clone()
+        return cls(ProbeCard.model_validate_json(Path(folder, CARD).read_bytes()), classifiers)
+
+    def with_scores_from(self, run: Files) -> "Probe":
+        """The scores that a card of format 1 lacks are in its run's table."""
+        scores = self.card.scores or {
+            row["probe"]: Score(*(row[field] for field in Score._fields))
+            for row in read_table(run, "probe_scores", self.card.step)
+        }
+        return replace(self, card=self.card.model_copy(update={"scores": scores}))
+
+    def stage(self, reporter: Reporter) -> list[str]:
+        card, weights = (f"{path_of(self.card.step)}/{name}" for name in (CARD, WEIGHTS))
+        staged(reporter, card).write_text(self.card.model_dump_json(indent=2), "utf-8")
+        tensors = {
+            f"{key}/{name}": tensor.cpu().contiguous()
+            for key, own in self.classifiers.items()
+            for name, tensor in own.items()
+        }
+        save_file(tensors, staged(reporter, weights))
+        return [card, weights]
+
+    def read(
+        self, states: States, kind: Classifier = "layer_lr", position: Position = "ftg"
+    ) -> NDArray[np.float32]:
+        """For each row, the probability that the answer is parametric."""
+        return probabilities(kind, self.classifiers[f"{position}/{kind}"], states.chunks())
+
+    def open_model(
+        self, folder: Path | str, tokenizer: Path | None = None, *, transfer: bool = False
+    ) -> LanguageModel:
+        """A folder's model, if it is the probe's own or, with `transfer`, of its shape."""
+        if not transfer and weights_hash(Path(folder)) != self.card.weights:
+            raise JobFailed(
+                "wrong_model",
+                f"This probe was trained on {self.card.model.label}, whose weights differ from "
+                "this model's. Train a probe for this one, or ask for a transfer",
+            )
+        model = LanguageModel.load(Path(folder), self.card.precision, tokenizer)
+        if (shape := model.state_shape) != (own := (self.card.layers, self.card.width)):
+            raise JobFailed(
+                "wrong_model",
+                f"The probe reads states of the shape {own}, and this model's are {shape}",
+            )
+        return model
+
+    def attribute(
+        self,
+        model: LanguageModel,
+        prompts: Sequence[str],
+        kind: Classifier = "layer_lr",
+        max_new_tokens: int = 16,
+    ) -> list[Row]:
+        """Each prompt's answer, with the probability that it came from the weights.
+
+        A probe that learnt from chats takes each prompt as the user's turn.
+        """
+        chat = model if self.card.chat else None
+        texts = [worded("{question}", prompt, chat=chat) for prompt in prompts]
+        rows = dict(self.attribute_each(model, texts, kind, max_new_tokens))
+        return [rows[index] for index in range(len(prompts))]
+
+    def attribute_each(
+        self, model: LanguageModel, prompts: Sequence[str], kind: Classifier, max_new_tokens: int
+    ) -> Iterator[tuple[int, Row]]:
+        asker = Asker(model, max_new_tokens, keep_states=True)
+        own, shuffled = map(self.card.scores.get, (f"ftg/{kind}", "shuffled_labels"))
+        blank = {
+            **dict.fromkeys(["prompt", "produced", *verdict(0)]),
+            "probe_f1": own and own.macro_f1,
+            "shuffled_f1": shuffled and shuffled.macro_f1,
+            "no_verdict": _doubt(own, shuffled),
+        }
+        asked = []
+        for index, obstacle in enumerate(asker.obstacles(prompts)):
+            if obstacle:
+                yield index, blank | {"prompt": prompts[index], "no_verdict": obstacle}
+            else:
+                asked.append(index)
+        for place, answer in asker.each([Question(prompts[index]) for index in asked]):
+            row = blank | {"prompt": prompts[asked[place]], "produced": answer.text.strip()}
+            if not row["no_verdict"]:
+                states = answer.completion.states[0][None].float()
+                row |= verdict(probabilities(kind, self.classifiers[f"ftg/{kind}"], [states])[0])
+            yield asked[place], row
+
+
+def _doubt(own: Score | None, shuffled: Score | None) -> str | None:
+    """Shuffled labels can score below chance, so a probe must beat both, with all its interval."""
+    if own and shuffled and own.low <= (control := max(shuffled.macro_f1, CHANCE)):
+        return (
+            f"The probe's held-out macro-F1 is {own.macro_f1:.2f} ({own.low:.2f} to "
+            f"{own.high:.2f}), no better than the {control:.2f} of shuffled labels or chance; "
+            "train it on more rows"
+        )
+    return None
+
+
+def verdict(parametric: float) -> Row:
+    return {
+        "verdict": "parametric" if parametric > 0.5 else "contextual",
+        "probability_parametric": float(parametric),
+    }

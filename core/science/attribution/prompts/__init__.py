@@ -1,0 +1,1 @@
+"""Prompts whose answers have one source each."""

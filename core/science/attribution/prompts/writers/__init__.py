@@ -1,0 +1,1 @@
+"""What turns a passage into questions, rewrites and cues."""

@@ -1,0 +1,1 @@
+"""The probed model's answers, and the hidden states behind them."""

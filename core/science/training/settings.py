@@ -1,0 +1,127 @@
+"""What a spec says of a model's shape and its optimisation."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from knowlab.core.basics.errors import Fault
+from knowlab.core.science.biographies.settings import (
+    Batching,
+)
+from knowlab.core.specs.base import (
+    Section,
+    Step,
+    Steps,
+)
+
+MAX_EVALUATIONS = 10_000
+MAX_CHECKPOINTS = 1000
+
+
+class Architecture(Section):
+    """The model to train."""
+
+    family: Literal["gpt2", "gpt_neox"] = "gpt2"
+    """`gpt2` learns its positions; `gpt_neox` has rotary ones."""
+    layers: int = Field(8, ge=1, le=96)
+    """Transformer blocks."""
+    width: int = Field(512, ge=8, le=8192)
+    """The size of the residual stream."""
+    heads: int = Field(8, ge=1, le=128)
+    """Attention heads; they must divide the width."""
+    feedforward_ratio: int = Field(4, ge=1, le=16)
+    """The feed-forward size, as a multiple of the width."""
+    context: int = Field(512, ge=16, le=8192)
+    """The longest sequence, in tokens."""
+    dropout: float = Field(0, ge=0, lt=1)
+    """Dropout on embeddings, attention and residuals."""
+    rotary_fraction: float = Field(0.25, gt=0, le=1)
+    """For `gpt_neox`, the part of each head that is rotated."""
+    rotary_base: float = Field(10_000, gt=1, le=1e9)
+    """For `gpt_neox`, the base of the rotation frequencies."""
+
+    @property
+    def block_parameters(self) -> int:
+        return self.layers * (4 + 2 * self.feedforward_ratio) * self.width**2
+
+
+class Schedule(Section):
+    """What pretraining and post-training have in common."""
+
+    steps: int = Field(16_000, ge=1, le=10_000_000)
+    """Optimizer steps."""
+    learning_rate: float = Field(4e-4, gt=0, le=1e6)
+    """The peak of a cosine schedule that ends at zero."""
+    warmup_fraction: float = Field(0.01, ge=0, lt=1)
+    """The part of the steps over which the rate rises."""
+    weight_decay: float = Field(0.1, ge=0, le=10)
+    """Decoupled decay, on matrices and embeddings."""
+    max_gradient_norm: float = Field(1, gt=0, le=1e9)
+    """Gradients are clipped to this norm."""
+    checkpoint_every: Annotated[int, Field(ge=1, le=10_000_000)] | None = 1000
+    """Steps between checkpoints. The last step always has one."""
+    checkpoint_steps: Steps = []
+    """Further steps that get a checkpoint."""
+
+    def every(self, interval: int | None) -> set[int]:
+        return {*range(interval or self.steps, self.steps, interval or self.steps), self.steps}
+
+    @property
+    def checkpoints(self) -> list[int]:
+        return sorted(self.every(self.checkpoint_every) | set(self.checkpoint_steps))
+
+    def faults(self, evaluate_every: int) -> Iterator[Fault]:
+        for pointer, interval, limit in (
+            ("/training/checkpoint_every", self.checkpoint_every, MAX_CHECKPOINTS),
+            ("/evaluation/every", evaluate_every, MAX_EVALUATIONS),
+        ):
+            if interval and self.steps / interval > limit:
+                least = -(-self.steps // limit)
+                yield Fault(pointer, f"That is more than {limit} in a run; use {least} or more")
+        if late := [step for step in self.checkpoint_steps if step > self.steps]:
+            yield Fault(
+                "/training/checkpoint_steps",
+                f"Step {late[0]} is past the run's {self.steps} steps; remove it or train longer",
+            )
+
+
+class ForkWarmup(Section):
+    """How a fork's rate moves from where its parent's stood to its own schedule."""
+
+    from_step: Step = 0
+    """The step of the fork."""
+    from_rate: float = Field(0, ge=0, le=1e6)
+    """The parent's rate at that step."""
+    steps: int = Field(1, ge=1, le=10_000_000)
+    """How long it takes. Left out, it is `warmup_fraction` of the steps: at least 1%, and 10."""
+
+
+class Training(Batching, Schedule):
+    """The optimisation."""
+
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` uses Muon on the blocks' matrices, and AdamW on the rest."""
+    tokens_per_pass: Annotated[int, Field(ge=1, le=4_194_304)] | None = None
+    """A larger batch is split, which saves memory. Null is 4,096 on a CPU and 65,536 on a GPU."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the matrix products. `auto` is bfloat16 on a device that has it in hardware."""
+    keep_optimizer: Literal["newest", "all"] | Steps = "newest"
+    """Which checkpoints keep their optimizer state, besides the newest. A fork needs it."""
+    fork_warmup: ForkWarmup | None = None
+    """Filled in for a fork that changes the schedule. With null, its rate jumps to the new one."""
+
+    def rate_at(self, step: int) -> float:
+        """The rate of the update that leads to `step`, counted from 1."""
+        rate, warmup = self._scheduled_rate(step), self.fork_warmup
+        if warmup and (done := (step - warmup.from_step) / warmup.steps) < 1:
+            return warmup.from_rate + (rate - warmup.from_rate) * max(done, 0)
+        return rate
+
+    def _scheduled_rate(self, step: int) -> float:
+        warmup = math.ceil(self.warmup_fraction * self.steps)
+        if step <= warmup:
+            return self.learning_rate * step / warmup
+        done = (step - 1 - warmup) / (self.steps - warmup)
+        return self.learning_rate * (1 + math.cos(math.pi * done)) / 2
