@@ -2,7 +2,18 @@
 
 from typing import Any, ClassVar, Literal
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, MetaData, Text, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Double,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    UniqueConstraint,
+    false,
+    true,
+)
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
@@ -28,6 +39,7 @@ class Table(DeclarativeBase):
         float: Double,
         Object: JSON(none_as_null=True),
         list[Object]: JSON,
+        list[str]: JSON(none_as_null=True),
     }
 
 
@@ -71,7 +83,13 @@ class Experiment(Table):
 
 class Run(Table):
     __tablename__ = "runs"
-    __table_args__ = (Index(None, "state", "is_blocked", "owner", "needs", "priority", "number"),)
+    __table_args__ = (
+        Index(
+            "ix_runs_line",
+            *("state", "is_blocked", "owner", "kind", "needs", "memory_gb", "priority", "number"),
+            "assigned_until",
+        ),
+    )
 
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
@@ -91,6 +109,11 @@ class Run(Table):
     priority: Mapped[int]
     needs: Mapped[str]
     """The spec's resources as canonical JSON, so that runs with the same needs can be grouped."""
+    memory_gb: Mapped[float | None]
+    """The least that it needs of a host's memory when on a CPU, if its kind can tell."""
+    assignment: Mapped[Object | None]
+    """The room that is kept for a queued run, until its worker takes it up."""
+    assigned_until: Mapped[float | None] = mapped_column(index=True)
     attempt: Mapped[int] = mapped_column(default=0)
     lost_attempts: Mapped[int] = mapped_column(default=0)
     """Since the last commit."""
@@ -174,6 +197,14 @@ class Worker(Table):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     devices: Mapped[list[Object]]
+    kinds: Mapped[list[str] | None]
+    """The kinds that it can run. Null, in a row from before they were recorded, is any."""
+    experiment_id: Mapped[str | None]
+    """The one experiment whose runs it takes, if it was started for one."""
+    uses_celery: Mapped[bool] = mapped_column(server_default=false())
+    """If not, only its own process can hand it a run."""
+    is_reachable: Mapped[bool] = mapped_column(server_default=true())
+    """False from a missed assignment until a message gets through to it again."""
     is_draining: Mapped[bool] = mapped_column(default=False)
     expires_at: Mapped[float]
 
