@@ -1,5 +1,6 @@
 """Putting the API and a worker together, and running them until a signal comes."""
 
+import math
 import signal
 import socket
 import threading
@@ -120,9 +121,10 @@ def serve(
         stop.wait()
 
 
-def work(settings: Settings) -> None:
+def work(settings: Settings, idle_exit_seconds: float | None = None) -> None:
     require_job_libraries()
-    worker = patiently(lambda: Worker(settings), START_PATIENCE_SECONDS)
+    idle = math.inf if idle_exit_seconds is None else idle_exit_seconds
+    worker = patiently(lambda: Worker(settings, idle_exit_seconds=idle), START_PATIENCE_SECONDS)
     on_stop_signal(worker.drain)
     if settings.redis_url:
         from knowlab.worker.celery_app import listen

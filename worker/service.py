@@ -1,9 +1,11 @@
 """The worker: it offers its devices to the pool, claims runs for them, and supervises each."""
 
 import logging
+import math
 import secrets
 import socket
 import threading
+import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -28,7 +30,13 @@ log = logging.getLogger(__name__)
 class Worker:
     """With an `experiment_id`, it takes that experiment's runs alone."""
 
-    def __init__(self, settings: Settings, experiment_id: str | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        experiment_id: str | None = None,
+        idle_exit_seconds: float = math.inf,
+    ) -> None:
+        self._idle_exit_seconds = idle_exit_seconds
         self._settings, self._experiment_id = settings, experiment_id
         self._database = Database(settings)
         require_current_schema(self._database)
@@ -56,7 +64,7 @@ class Worker:
             self.name,
             ", ".join(f"{d.name} ({d.slots} slots)" for d in self._devices),
         )
-        is_connected = True
+        is_connected, busy_at = True, time.monotonic()
         with scratch_folder(settings.home / "scratch", self.name) as scratch:
             while not self._draining.is_set() or self._jobs:
                 self._bell.clear()
@@ -67,6 +75,10 @@ class Worker:
                     if is_connected:
                         log.warning("The database is away: %s", first_line(error))
                     is_connected = False
+                if self._jobs:
+                    busy_at = time.monotonic()
+                elif time.monotonic() - busy_at > self._idle_exit_seconds:
+                    self.drain()
                 self._bell.wait(min(settings.poll_seconds, settings.lease_seconds / 4))
         stop.set()
         with suppress(DBAPIError), self._database.writing() as session:

@@ -100,13 +100,17 @@ def worker(
     check: Annotated[
         bool, typer.Option("--check", help="Only tell whether this host's worker is in the pool.")
     ] = False,
+    idle_exit: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="End after this long with no work."),
+    ] = None,
 ) -> None:
     """Offer this host's GPUs and CPU to the pool. On SIGTERM its runs save and go back in line."""
     from knowlab import servers
     from knowlab.core.basics.logs import configure_logging
 
     configure_logging()
-    servers.check_worker(_settings()) if check else servers.work(_settings())
+    servers.check_worker(_settings()) if check else servers.work(_settings(), idle_exit)
 
 
 @app.command(rich_help_panel=PANEL)
