@@ -9,6 +9,7 @@ from transformers.integrations import hub_kernels
 from transformers.models.rwkv import modeling_rwkv
 
 from knowlab.core.basics.errors import JobFailed
+from knowlab.core.science.models.internals import attention_of
 from knowlab.core.science.models.loading import LanguageModel, load_causal_model
 from tests.support.families import tiny_model
 
@@ -65,7 +66,7 @@ def test_kernels_that_a_config_names_are_not_fetched(tmp_path, no_kernels, prefi
     named = {"attn_implementation": "someone/attention", "experts_implementation": "sonicmoe"}
     folder = configured(saved(tmp_path, "llama", 10), **{prefix + k: v for k, v in named.items()})
     config = load_causal_model(folder).config
-    assert config._attn_implementation == "sdpa"
+    assert attention_of(config) == "sdpa"
     assert config._experts_implementation != "sonicmoe"
 
 

@@ -34,9 +34,9 @@ from knowlab.core.science.attribution.settings import Passages
 from knowlab.core.science.attribution.states.encoders import Embedder, Recogniser, Synonyms
 from knowlab.core.science.attribution.states.target import Target
 from knowlab.core.science.models.checking import check_model
+from knowlab.core.science.models.devices import release_memory
 from knowlab.core.science.models.hub import Models
 from knowlab.core.science.models.revisions import Revision, RevisionSweep
-from knowlab.core.science.models.unloading import release_memory
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from transformers import PreTrainedModel
 
 from knowlab.core.science.models.devices import free_card_bytes
 from knowlab.core.science.models.families import UNPADDED, setting
+from knowlab.core.science.models.internals import attention_of
 
 Tokens = list[int]
 Result = TypeVar("Result")
@@ -53,7 +54,7 @@ class Footprint:
         per_token = experts * (4 * feedforward + 8 * width)
         per_token += layers * (2 * key_width * self.keeps_cache + width * self.keeps_states)
         # A fused kernel forms only the masks, and plain attention several scores for each head.
-        scores = 4 * (heads if config._attn_implementation == "eager" else 1) * length**2
+        scores = 4 * (heads if attention_of(config) == "eager" else 1) * length**2
         in_float32 = scores + self.logit_copies * setting(config, "vocab_size")
         if config.model_type in UNPADDED:
             # A state in each layer, and in the layer at work one for each token of a whole chunk.

@@ -15,10 +15,9 @@ from transformers import (
     DynamicLayer,
     PreTrainedModel,
 )
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
 
 from knowlab.core.science.models.families import setting, way_to_decode
+from knowlab.core.science.models.internals import attention_of
 
 ATTENTION = "sdpa_on_shared_keys"
 # The scaling is applied, the window is in the mask, and the others don't bear on attention.
@@ -79,7 +78,7 @@ def use_shared_keys(model: PreTrainedModel) -> None:
     config = model.config.get_text_config(decoder=True)
     if (
         way_to_decode(model.config, length=1) == "padded"
-        and config._attn_implementation == "sdpa"
+        and attention_of(config) == "sdpa"
         and 0 < setting(config, "num_key_value_heads") < config.num_attention_heads
     ):
         model.set_attn_implementation(ATTENTION)
@@ -101,7 +100,7 @@ def _attend(
     )
     # With no padding, the kernel's own causal mask is quicker still.
     if has_other_options or (new_tokens > 1 and mask is None):
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
+        return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)
     # The heads that share a key become so many more queries of it.
     queries = query.reshape(rows, key.shape[1], -1, size)
     if mask is not None:
@@ -113,4 +112,4 @@ def _attend(
 
 
 AttentionInterface.register(ATTENTION, _attend)
-AttentionMaskInterface.register(ATTENTION, sdpa_mask)
+AttentionMaskInterface.register(ATTENTION, AttentionMaskInterface()["sdpa"])

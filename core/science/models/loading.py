@@ -8,7 +8,6 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file
@@ -20,13 +19,13 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
-from transformers.integrations import hub_kernels
 
 from knowlab.core.basics.errors import JobFailed
 from knowlab.core.basics.settings import Precision
 from knowlab.core.science.models.decoding_cache import use_shared_keys
 from knowlab.core.science.models.devices import best_device
 from knowlab.core.science.models.generation import Decoder
+from knowlab.core.science.models.internals import refusing_hub_kernels
 from knowlab.core.science.models.matmul import use_fast_linear
 
 NAME_A_TOKENIZER = "name the one that the model was trained with as model.tokenizer"
@@ -135,9 +134,7 @@ def load_model(auto_class: Any, folder: Path, precision: Precision = "float32") 
         _undo_quantization(config)
         # Some versions of transformers drop a cap on the scores unless attention is unfused.
         is_capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-        # Kernels are code from the hub. A config can name them, and RWKV asks for one unbidden.
-        refusal = ValueError("it needs code from the hub")
-        with patch.object(hub_kernels, "get_kernel_hub", side_effect=refusal, create=True):
+        with refusing_hub_kernels():
             loaded, report = auto_class.from_pretrained(
                 folder,
                 config=config,

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
+from transformers import Conv1D
+
+from knowlab.core.science.models.internals import onednn_linear
 
 _IS_FASTER = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -18,16 +20,11 @@ _IS_FASTER = (
 _LEAST_ROWS = 4
 
 
-def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-    return outputs
-
-
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(inputs, weight)
-        return _product(inputs, weight, bias)
+        return onednn_linear(inputs, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -36,11 +33,11 @@ class _Product(torch.autograd.Function):
         rows, row_gradients = inputs.flatten(0, -2), gradient.flatten(0, -2)
         # The first operand is copied to be transposed, so it should be the narrower one.
         if rows.shape[1] < row_gradients.shape[1]:
-            weight_gradient = _product(rows.T, row_gradients.T).T
+            weight_gradient = onednn_linear(rows.T, row_gradients.T).T
         else:
-            weight_gradient = _product(row_gradients.T, rows.T)
+            weight_gradient = onednn_linear(row_gradients.T, rows.T)
         bias_gradient = row_gradients.sum(0) if ctx.needs_input_grad[2] else None
-        return _product(gradient, weight.T), weight_gradient, bias_gradient
+        return onednn_linear(gradient, weight.T), weight_gradient, bias_gradient
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

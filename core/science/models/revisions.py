@@ -14,9 +14,9 @@ from knowlab.core.basics.errors import Invalid, JobFailed
 from knowlab.core.basics.settings import Precision, Settings
 from knowlab.core.jobs.reporter import Reporter, Row, read_json, tracked
 from knowlab.core.science.models.checking import check_model
+from knowlab.core.science.models.devices import release_memory
 from knowlab.core.science.models.hub import GIGABYTE, MissingModel, Models, Pin
 from knowlab.core.science.models.loading import LanguageModel, weights_hash
-from knowlab.core.science.models.unloading import release_memory
 from knowlab.core.specs.base import ModelSource
 from knowlab.core.specs.revisions import Revisions, listed, step_faults, step_in, steps_of
 

@@ -15,11 +15,10 @@ from knowlab.core.science.attribution.prompts.writers.conversations import (
 )
 from knowlab.core.science.models.batching import Tokens
 from knowlab.core.science.models.checking import check_model
-from knowlab.core.science.models.devices import best_device, has_bfloat16
+from knowlab.core.science.models.devices import best_device, has_bfloat16, release_memory
 from knowlab.core.science.models.generation import Decoder
 from knowlab.core.science.models.hub import Models
 from knowlab.core.science.models.loading import LanguageModel, messages_of, weights_hash
-from knowlab.core.science.models.unloading import release_memory
 from knowlab.core.specs.base import ModelSource
 
 

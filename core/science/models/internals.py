@@ -1,0 +1,32 @@
+"""All that knowlab uses of torch and transformers for which they have no public call.
+
+A release of either may change these without notice, so each has a test.
+"""
+
+from contextlib import AbstractContextManager
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedConfig
+from transformers.integrations import hub_kernels
+
+
+def attention_of(config: PreTrainedConfig) -> str:
+    """What `set_attn_implementation` last set, or else what the model was loaded with."""
+    return str(config._attn_implementation)
+
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`torch.nn.functional.linear`, with no gradient. `to_mkldnn` would copy each operand."""
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return outputs
+
+
+def refusing_hub_kernels() -> AbstractContextManager[object]:
+    """Kernels are code from the hub. A config can name them, and RWKV asks for one unbidden.
+
+    Neither `use_kernels=False` nor USE_HUB_KERNELS stops `get_kernel`.
+    """
+    refusal = ValueError("it needs code from the hub")
+    return patch.object(hub_kernels, "get_kernel_hub", side_effect=refusal, create=True)

@@ -1,0 +1,42 @@
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from transformers.integrations import hub_kernels
+
+from knowlab.core.science.models import internals
+from tests.support.families import tiny_model
+
+
+def test_the_attention_in_use_is_the_one_that_was_set(tmp_path):
+    model, _ = tiny_model("gpt2", tmp_path)
+    assert internals.attention_of(model.config) == "sdpa"
+    model.set_attn_implementation("eager")
+    assert internals.attention_of(model.config) == "eager"
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN")
+@pytest.mark.parametrize("bias", [None, torch.arange(7.0)])
+def test_onednns_product_is_pytorchs(bias):
+    torch.manual_seed(0)
+    operands = torch.randn(3, 5, 6), torch.randn(7, 6), bias
+    torch.testing.assert_close(
+        internals.onednn_linear(*operands), torch.nn.functional.linear(*operands)
+    )
+
+
+def test_a_kernel_is_refused_only_within_the_block(monkeypatch):
+    monkeypatch.setattr(hub_kernels, "is_kernels_available", lambda: True)
+    monkeypatch.setattr(hub_kernels, "get_kernel_hub", lambda *_, **__: "fetched", raising=False)
+    with internals.refusing_hub_kernels(), pytest.raises(ValueError, match="code from the hub"):
+        hub_kernels.get_kernel("someone/attention")
+    assert hub_kernels.get_kernel("someone/attention") == "fetched"
+
+
+def test_no_other_module_reaches_into_torch_or_transformers():
+    private = re.compile(
+        r"\b(torch|config|trainer)(\.\w+)*\._[a-zA-Z]|unittest\.mock|transformers\.integrations"
+    )
+    files = Path(internals.__file__).parents[2].rglob("*.py")
+    assert [file.name for file in files if private.search(file.read_text())] == ["internals.py"]
