@@ -19,6 +19,7 @@ from knowlab.api.routes import (
     datasets,
     experiments,
     history,
+    kinds,
     monitoring,
     pages,
     people,
@@ -58,7 +59,7 @@ def create_app(settings: Settings, database: Database, wake_workers: Callable[[]
         wake_workers,
     )
     strict = [Depends(refuse_unknown_parameters)]
-    for resource in (experiments, runs, history, artifacts, reports, datasets, people, pool):
+    for resource in (kinds, experiments, runs, history, artifacts, reports, datasets, people, pool):
         app.include_router(
             resource.router, prefix="/v1", dependencies=[Depends(authenticate), *strict]
         )

@@ -8,7 +8,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
 from knowlab.api.problems import MEDIA_TYPE, Problem
-from knowlab.core.specs.submitted import NewExperiment
+from knowlab.core.jobs.registry import NewExperiment
 
 PROBLEM = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 ERRORS = {

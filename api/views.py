@@ -10,7 +10,8 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from knowlab.api.schemas.experiments import Experiment
 from knowlab.api.schemas.runs import Run
-from knowlab.core.reports.results import label_of
+from knowlab.core.jobs.outputs import label_of
+from knowlab.core.jobs.registry import KINDS
 from knowlab.core.store import pool, tables
 
 PageCursor = Annotated[
@@ -38,14 +39,22 @@ def newest_first(
 def show_runs(session: Session, runs: Sequence[tables.Run]) -> list[Run]:
     session.flush()
     waits = pool.waits(session, runs)
-    stored = Run.model_fields.keys() - {"label", "waiting"}
+    stored = Run.model_fields.keys() - {"label", "waiting", "headline"}
     return [
         Run.model_validate(
             {field: getattr(run, field) for field in stored}
             | {"label": label_of(run.name, run.variation), "waiting": waits.get(run.id)}
+            | {"headline": _headline(run)}
         )
         for run in runs
     ]
+
+
+def _headline(run: tables.Run) -> dict[str, str]:
+    metrics = KINDS[run.kind].metrics if run.kind in KINDS else ()
+    return {
+        each.name: each.title for each in metrics if each.is_headline and each.name in run.summary
+    }
 
 
 def show_run(session: Session, run: tables.Run) -> Run:

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 
 from benchmarks.timing import save, start_as_a_job
 from knowlab.core.jobs.folders import LocalReporter
+from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.resolving import resolve
 from knowlab.core.kinds.train.job import pretrain
 from knowlab.core.science.attribution.probes.classifiers import fit_final_layer
@@ -39,7 +40,11 @@ def training(folder):
                 peaks[f"MB after {done} steps"] = peak_megabytes()
 
     fields = {"training": {"steps": 2500, "checkpoint_every": 250}, "evaluation": {"every": 250}}
-    pretrain(resolve(train(corpus={"vocabulary": "gpt2_used"}, **fields)), Watcher(folder))
+    pretrain(
+        resolve(train(corpus={"vocabulary": "gpt2_used"}, **fields)),
+        Watcher(folder),
+        Inputs(None, [], {}, None),
+    )
     return peaks
 
 

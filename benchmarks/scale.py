@@ -17,7 +17,7 @@ import yaml
 from benchmarks.serving import knowlab_on
 from benchmarks.timing import save, seconds_of, start_as_a_job
 from knowlab.core.jobs.reporter import staged
-from knowlab.core.reports.curves import METRICS
+from knowlab.core.science.arbitration.outputs import KNOWLEDGE_USE
 from tests.support import experiment, train
 from tests.support.servers import Postgres
 
@@ -105,7 +105,7 @@ def commands(service, times):
     while lease := service.claim():
         job = service.reporter(lease)
         for step in range(10):
-            job.metrics(step, dict.fromkeys(METRICS, step / 10))
+            job.metrics(step, {metric.name: step / 10 for metric in KNOWLEDGE_USE})
         staged(job, "weights").write_bytes(os.urandom(10_000_000))
         job.commit("weights")
         job.flush()

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import reduce
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,30 +12,29 @@ from typing import Any
 import pyarrow.parquet
 from torch import Tensor
 
-from knowlab.core.basics.errors import Conflict, Invalid, NotFound
+from knowlab.core.basics.errors import Conflict, Fault, Invalid, NotFound
 from knowlab.core.basics.hashing import json_hash
 from knowlab.core.basics.settings import Settings
 from knowlab.core.datasets import read_file
 from knowlab.core.jobs.folders import Folder, LocalReplies, LocalReporter, saved_series
-from knowlab.core.jobs.registry import KINDS, read_resolved
+from knowlab.core.jobs.kind import Inputs
+from knowlab.core.jobs.outputs import TABLES, Item, Result
+from knowlab.core.jobs.planning import PlannedRun, plan
+from knowlab.core.jobs.registry import KINDS, NewExperiment, read_resolved
 from knowlab.core.jobs.reporter import Row, stage_json
-from knowlab.core.jobs.resolving import resolve
-from knowlab.core.jobs.running import RECORD, Inputs, run_job
-from knowlab.core.kinds.train import preview as previews
-from knowlab.core.kinds.train.checks import deep_faults
-from knowlab.core.kinds.train.spec import TrainSpec
-from knowlab.core.reports import build_report
-from knowlab.core.reports.results import Item, Result
+from knowlab.core.jobs.running import RECORD, run_job
+from knowlab.core.reports.building import build_report
 from knowlab.core.science.asking.matching import matches
 from knowlab.core.science.attribution.probes.probe import Probe
 from knowlab.core.science.attribution.settings import Position
 from knowlab.core.science.attribution.states.extraction import saved_states
+from knowlab.core.science.biographies.preview import Preview
 from knowlab.core.science.models.hub import Models
 from knowlab.core.science.models.loading import LanguageModel
 from knowlab.core.specs.base import RunSpec
 from knowlab.core.specs.messages import validated
 from knowlab.core.specs.overlays import Overlay, flattened, merged, nested
-from knowlab.core.specs.submitted import SUBMITTED, RunOptions
+from knowlab.core.specs.submitted import RunOptions
 
 __all__ = ["LocalRun", "Probe", "load_probe", "matches", "preview", "run"]
 INPUTS = "inputs.json"
@@ -44,8 +45,12 @@ class LocalRun:
 
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
-        self.spec, self.series = _spec_in(self.folder), saved_series(self.folder)
+        self._stored, self.series = _stored_spec(self.folder), saved_series(self.folder)
         self.summary = {name: points[max(points)] for name, points in self.series.items()}
+
+    @property
+    def spec(self) -> Any:
+        return read_resolved(self._stored)
 
     def examples(self, step: int | None = None) -> list[Row]:
         """The prompts behind a step's numbers, with the answers. Left out, the step is the last."""
@@ -71,15 +76,9 @@ class LocalRun:
             name: {"steps": sorted(own), "values": [own[step] for step in sorted(own)]}
             for name, own in self.series.items()
         }
+        files, specs = Folder(self.folder), list(map(_stored_spec, _lineage(str(self.folder))))
         result = Result(
-            "",
-            self.folder.name,
-            {},
-            "succeeded",
-            self.spec.model_dump(),
-            None,
-            series,
-            Folder(self.folder),
+            "", self.folder.name, {}, "succeeded", specs, series, files, files.paths(TABLES)
         )
         return {item.name: item for item in build_report([result])}
 
@@ -89,7 +88,8 @@ def run(spec: Mapping[str, Any], out: Path | str) -> LocalRun:
 
     Where the service takes a run's or a dataset's id, give the run's folder or the dataset's file.
     """
-    resolved, ancestors = _resolved(spec)
+    resolved = _planned(spec).spec
+    ancestors = list(_lineage(resolved.parent))
     datasets: dict[str, list[Row]] = {
         path: read_file(path, kind) for _, path, kind in resolved.datasets()
     }
@@ -108,12 +108,13 @@ def run(spec: Mapping[str, Any], out: Path | str) -> LocalRun:
     return LocalRun(out)
 
 
-def preview(spec: Mapping[str, Any], documents: int = 3) -> previews.Preview:
+def preview(spec: Mapping[str, Any], documents: int = 3) -> Preview:
     """A training run's first documents, and some of its questions."""
-    resolved, _ = _resolved({"kind": "train", **spec})
-    if not isinstance(resolved, TrainSpec):
-        raise Invalid.at("/kind", "Only a train run has a corpus")
-    return previews.preview(resolved, documents)
+    previews = {name: kind.preview for name, kind in KINDS.items() if kind.preview}
+    resolved = _planned({"kind": next(iter(previews)), **spec}).spec
+    if resolved.kind not in previews:
+        raise Invalid.at("/kind", f"Only a {' or '.join(previews)} run has a corpus")
+    return Preview.model_validate(previews[resolved.kind](resolved, documents))
 
 
 def load_probe(
@@ -130,53 +131,59 @@ def load_probe(
         return probe, probe.open_model(model or models.folder(source), tokenizer, transfer=transfer)
 
 
-def _resolved(spec: Mapping[str, Any]) -> tuple[RunSpec, list[Path]]:
-    if spec.get("kind") not in KINDS:
-        raise Invalid.at("/kind", f"Give one of {', '.join(KINDS)}")
+def _planned(spec: Mapping[str, Any]) -> PlannedRun:
+    """As the service plans an experiment of this one run."""
     if options := set(spec) & set(RunOptions.model_fields):
         raise Invalid.at(
             f"/{min(options)}", "That is for the service; here, call `run` once for each run"
         )
-    given = _validated(json.loads(json.dumps(spec, default=str)))  # Paths become text.
-    folders = list(_lineage((given.get(KINDS[spec["kind"]].parent_field) or {}).get("run")))
-    ancestors = list(map(_spec_in, folders))
-    resolved = resolve(given, *ancestors[:1])
-    if faults := list(deep_faults(resolved, ancestors)):
-        raise Invalid.of(faults)
-    return resolved, folders
+    given = json.loads(json.dumps(spec, default=str))  # Paths become text.
+    settings, paths = Settings(), _model_paths(given)
+    named = reduce(merged, (nested(key, "name") for key in paths), given)
+    trusted: Overlay = reduce(merged, starmap(nested, paths.items()), {})
+    try:
+        experiment = validated(NewExperiment, {"runs": [named]})
+        return plan(experiment, settings, _earlier, trusted)[0]
+    except Invalid as error:
+        faults = (Fault(at.removeprefix("/runs/0"), message) for at, message in error.faults)
+        raise Invalid.of(faults) from None
 
 
-def _lineage(folder: str | None) -> Iterator[Path]:
-    """A downloaded run names its parent by id, and there the line ends."""
-    while folder:
-        parent = _spec_in(Path(folder)).parent
-        yield Path(folder)
-        folder = parent if parent and Path(parent, RECORD).exists() else None
-
-
-def _validated(spec: Overlay) -> Overlay:
+def _model_paths(spec: Overlay) -> dict[str, str]:
     """A model's `folder` may be a path here, which the service's schema would refuse."""
     root = Settings().model_folder
-    paths = {
+    return {
         key: str(Path(value).expanduser().absolute())
         for key, value in flattened(spec)
         if key.endswith(".folder") and isinstance(value, str)
         if Path(value).is_absolute() or not (root and (root / value).is_dir())
     }
-    named = reduce(merged, (nested(key, "name") for key in paths), spec)
-    given = validated(SUBMITTED[spec["kind"]], named).model_dump(exclude_unset=True)
-    return reduce(merged, (nested(*item) for item in paths.items()), given)
+
+
+def _earlier(folder: str) -> PlannedRun | None:
+    run = None
+    for each in reversed(list(_lineage(folder))):
+        run = PlannedRun(each.name, read_resolved(_stored_spec(each)), run, id=str(each))
+    return run and replace(run, id=folder)
+
+
+def _lineage(folder: str | None) -> Iterator[Path]:
+    """A downloaded run names its parent by id, and there the line ends."""
+    while folder:
+        spec = _stored_spec(Path(folder))
+        yield Path(folder)
+        named = (value for key, value in flattened(spec) if key.endswith(".run") and value)
+        folder = next((parent for parent in named if Path(parent, RECORD).exists()), None)
 
 
 def _identity(folder: Path) -> str:
     """Of a run's spec and inputs, so it changes if another run takes the folder."""
     inputs = folder / INPUTS
-    spec = json.loads((folder / RECORD).read_bytes())["spec"]
-    return json_hash([spec, inputs.read_text("utf-8") if inputs.exists() else None])
+    return json_hash([_stored_spec(folder), inputs.read_text("utf-8") if inputs.exists() else None])
 
 
 def _require_same_run(out: Path, spec: RunSpec, inputs: dict[str, str]) -> None:
-    if _spec_in(out) != spec:
+    if LocalRun(out).spec != spec:
         raise Conflict(
             f"{out} has the results of another spec, which `LocalRun` reads; give another folder"
         )
@@ -192,7 +199,7 @@ def _require_same_run(out: Path, spec: RunSpec, inputs: dict[str, str]) -> None:
         )
 
 
-def _spec_in(folder: Path) -> RunSpec:
+def _stored_spec(folder: Path) -> Overlay:
     if not (folder / RECORD).exists():
-        raise Invalid(f"{folder} is not a run's folder: it has no {RECORD}")
-    return read_resolved(json.loads((folder / RECORD).read_bytes())["spec"])
+        raise Invalid.at("", f"{folder} is not a run's folder: it has no {RECORD}")
+    return dict(json.loads((folder / RECORD).read_bytes())["spec"])

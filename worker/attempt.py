@@ -5,10 +5,12 @@ from functools import partial
 from sqlalchemy.orm import Session
 
 from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.registry import read_resolved
 from knowlab.core.jobs.reporter import staged
-from knowlab.core.jobs.running import Inputs, environment, run_job
-from knowlab.core.reports import build_report, rendering
+from knowlab.core.jobs.running import environment, run_job
+from knowlab.core.reports import rendering
+from knowlab.core.reports.building import build_report
 from knowlab.core.specs.base import RunSpec
 from knowlab.core.store import datasets, runs
 from knowlab.core.store.results import results_of
@@ -19,8 +21,8 @@ from knowlab.worker.reporter import StoreReporter
 
 def run(job: StoreReporter, settings: Settings) -> None:
     job.progress("starting", 0, 1)
-    job.write(partial(_record_environment, environment()))
     spec, inputs = job.read(partial(_gather, job, settings))
+    job.write(partial(_record_environment, environment(spec.kind)))
     run_job(spec, job, inputs)
     _save_figures(job)
 

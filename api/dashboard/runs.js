@@ -4,18 +4,8 @@ import { post, request, session } from "./api.js";
 import { badge, button, duration, faint, h, link, table, time } from "./dom.js";
 import { go, reload } from "./live.js";
 
-const HEADLINE = {
-  acc_icku: "Acc_ICKU",
-  acc_pku: "Acc_PKU",
-  pref_ick: "Pref_ICK",
-  pref_pk: "Pref_PK",
-  "f1/ftg/layer_lr": "Layer-LR F1",
-  "f1/bag_of_words": "Bag of words F1",
-  parametric_fraction: "Parametric",
-};
-
 export const isActive = (run) => run.state === "queued" || run.state === "running";
-export const headline = (runs) => Object.entries(HEADLINE).filter(([name]) => runs.some((run) => name in run.summary));
+export const headline = (runs) => Object.entries(Object.assign({}, ...runs.map((run) => run.headline)));
 export const runLink = (run) => link(`/runs/${run.id}`, run.label);
 
 export function status(run) {

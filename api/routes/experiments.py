@@ -21,13 +21,11 @@ from knowlab.api.schemas.experiments import (
 )
 from knowlab.api.views import PageCursor, PageSize, newest_first, show_experiment
 from knowlab.core.basics.errors import Invalid
-from knowlab.core.jobs.examples import example_specs
-from knowlab.core.kinds.train.preview import Preview, preview
-from knowlab.core.kinds.train.spec import TrainSpec
-from knowlab.core.reports.results import label_of
+from knowlab.core.jobs.outputs import label_of
+from knowlab.core.jobs.registry import KINDS, NewExperiment, example_specs
+from knowlab.core.science.biographies.preview import Preview
 from knowlab.core.specs.documents import parse_document
 from knowlab.core.specs.messages import validated
-from knowlab.core.specs.submitted import NewExperiment
 from knowlab.core.store import experiments, pool, runs, tables
 from knowlab.core.store.estimates import Estimate, Estimator
 
@@ -39,12 +37,7 @@ TAKES_SPEC: dict[str, Any] = {
         "content": {
             "application/json": {
                 "schema": {"$ref": "#/components/schemas/NewExperiment"},
-                "example": {
-                    "name": "noise",
-                    "runs": [
-                        {"kind": "train", "preset": "smoke", "sweep": {"corpus.noise": [0, 0.1]}}
-                    ],
-                },
+                "example": parse_document(example_specs()["smoke"].encode()),
             }
         },
     }
@@ -131,12 +124,13 @@ def preview_corpus(
 ) -> Preview:
     """The documents and the questions of a spec's training run. Nothing is queued."""
     planned = experiments.plan_runs(service.database, service.settings, submitted)
-    specs = [each.spec for each in planned if isinstance(each.spec, TrainSpec)]
+    specs = [(each.spec, show) for each in planned if (show := KINDS[each.spec.kind].preview)]
     if run >= len(specs):
         raise Invalid.at(
             "/run", f"The spec has {len(specs)} training runs, and only those have a corpus"
         )
-    return preview(specs[run], documents)
+    spec, show = specs[run]
+    return Preview.model_validate(show(spec, documents))
 
 
 @router.get("/example-specs")

@@ -7,7 +7,7 @@ import vl_convert
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
-from knowlab.core.specs.submitted import NewExperiment
+from knowlab.core.jobs.registry import NewExperiment
 
 router = APIRouter(include_in_schema=False)
 

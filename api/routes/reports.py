@@ -10,9 +10,9 @@ from knowlab.api.context import Service
 from knowlab.api.schemas.experiments import Comparison, Difference, Report, ReportItem
 from knowlab.api.views import BINARY, show_runs
 from knowlab.core.basics.errors import NotFound
-from knowlab.core.reports import build_report, curves
+from knowlab.core.jobs.outputs import Result
+from knowlab.core.reports.building import build_report, comparison
 from knowlab.core.reports.rendering import Format, render
-from knowlab.core.reports.results import Result
 from knowlab.core.specs.overlays import flattened
 from knowlab.core.store import experiments, runs
 from knowlab.core.store.results import results_of
@@ -74,7 +74,7 @@ def compare_runs(
     with service.database.reading() as session:
         chosen = [runs.find(session, run_id) for run_id in dict.fromkeys(run)]
         shown, results = show_runs(session, chosen), results_of(session, chosen, service.files_of)
-    specs = [dict(flattened(each.spec.model_dump(mode="json"))) for each in shown]
+    specs = [dict(flattened(dict(each.spec))) for each in results]
     by_field = {field: [spec.get(field) for spec in specs] for spec in specs for field in spec}
     differences = [
         Difference(field=field, values=values)
@@ -84,7 +84,7 @@ def compare_runs(
     return Comparison(
         runs=shown,
         differences=differences,
-        curves=ReportItem.model_validate(curves.comparison(results)),
+        curves=ReportItem.model_validate(comparison(results)),
     )
 
 

@@ -1,7 +1,9 @@
 """Runs, and what they produce."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import SkipValidation
 
 from knowlab.api.schemas import Cursor, Schema
 from knowlab.core.jobs.registry import ResolvedSpec
@@ -71,8 +73,13 @@ class Run(Schema):
     """Set if it failed."""
     summary: dict[str, float]
     """The last value of each metric."""
-    spec: ResolvedSpec
-    """With all that the preset and the parent filled in."""
+    headline: dict[str, str] = {}
+    """The titles of the metrics that a list of runs shows, by their names."""
+    spec: Annotated[ResolvedSpec | dict[str, Any], SkipValidation]
+    """As it was stored, with all that the preset and the parent filled in.
+
+    An old one may not fit today's schema.
+    """
     environment: dict[str, str] | None
     """The device, the code's hash and the libraries' versions."""
     parent_id: str | None

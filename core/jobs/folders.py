@@ -1,6 +1,7 @@
 """Jobs without the service: files, metrics and a writer's replies in one folder."""
 
 import json
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -60,7 +61,8 @@ class LocalReporter:
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
-            self.series.setdefault(name, {})[step] = value
+            if math.isfinite(value):  # As in the service: JSON has no NaN.
+                self.series.setdefault(name, {})[step] = float(value)
 
     def progress(self, stage: str, done: int, total: int) -> None:
         pass

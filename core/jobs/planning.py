@@ -10,14 +10,13 @@ from typing import Any
 
 from knowlab.core.basics.errors import Fault, Invalid
 from knowlab.core.basics.hashing import json_hash
-from knowlab.core.jobs.registry import KINDS
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.registry import KINDS, SUBMITTED, NewExperiment
 from knowlab.core.jobs.resolving import resolve
-from knowlab.core.kinds.train.checks import deep_faults
-from knowlab.core.kinds.train.spec import TrainSpec
 from knowlab.core.specs.base import RunSpec
 from knowlab.core.specs.messages import pointer_to, validated
 from knowlab.core.specs.overlays import Overlay, merged, nested
-from knowlab.core.specs.submitted import MAX_RUNS, SUBMITTED, NewExperiment, RunOptions
+from knowlab.core.specs.submitted import MAX_RUNS, RunOptions
 
 
 def new_id() -> str:
@@ -46,12 +45,19 @@ FindRun = Callable[[str], PlannedRun | None]
 MAX_CHAIN = 50
 
 
-def plan(experiment: NewExperiment, find_earlier: FindRun = lambda _: None) -> list[PlannedRun]:
+def plan(
+    experiment: NewExperiment,
+    settings: Settings,
+    find_earlier: FindRun = lambda _: None,
+    trusted: Overlay | None = None,
+) -> list[PlannedRun]:
+    """`trusted` is laid over each run unchecked: a notebook's paths, which no user may send."""
     by_name: dict[str, list[PlannedRun]] = {}
     count = 0
     for index, entry in enumerate(experiment.runs):
         pointer = f"/runs/{index}"
         given = entry.model_dump(exclude_unset=True, exclude=set(RunOptions.model_fields))
+        given = merged(given, trusted or {})
         name = entry.name or (
             f"{given['kind']}-{index + 1}" if len(experiment.runs) > 1 else given["kind"]
         )
@@ -62,6 +68,8 @@ def plan(experiment: NewExperiment, find_earlier: FindRun = lambda _: None) -> l
             for run in _distinct(
                 _runs_of(name, given, entry, lambda ref: _parents(ref, by_name, find_earlier))
             ):
+                if faults := list(KINDS[run.spec.kind].checks(run.spec, run.ancestors, settings)):
+                    raise Invalid.of(faults)
                 run.pointer = pointer
                 runs.append(run)
                 if (count := count + 1) > MAX_RUNS:
@@ -75,14 +83,14 @@ def plan(experiment: NewExperiment, find_earlier: FindRun = lambda _: None) -> l
 def _runs_of(
     name: str, given: Overlay, options: RunOptions, parents_of: Callable[[str], list[PlannedRun]]
 ) -> Iterator[PlannedRun]:
-    model = KINDS[given["kind"]]
-    # A fork makes its parent keep a state, which the next fork of the sweep must not inherit.
+    model = KINDS[given["kind"]].spec
+    # What one run makes its parent keep, the next run of the sweep must not inherit.
     as_found: dict[str, RunSpec] = {}
     for variation, swept in _swept(given, options.sweep):
         reference = (swept.get(model.parent_field) or {}).get("run")
         pointer = f"/{model.parent_field}/run"
         if not reference:
-            yield _checked(PlannedRun(name, resolve(swept), None, variation, options))
+            yield PlannedRun(name, resolve(swept), None, variation, options)
             continue
         if not (parents := parents_of(reference)):
             raise Invalid.at(pointer, f"No run above is named {reference!r}, and none has that id")
@@ -96,9 +104,10 @@ def _runs_of(
                 merged(swept, {model.parent_field: {"run": parent.id}}),
                 as_found.setdefault(parent.id, parent.spec),
             )
-            _keep_optimizer_for(spec, parent)
+            if parent.pointer:
+                parent.spec = spec.needed_of(parent.spec)
             inherited = {f"{parent.name}.{key}": value for key, value in parent.variation.items()}
-            yield _checked(PlannedRun(name, spec, parent, inherited | variation, options))
+            yield PlannedRun(name, spec, parent, inherited | variation, options)
 
 
 def _distinct(runs: Iterable[PlannedRun]) -> Iterator[PlannedRun]:
@@ -141,22 +150,6 @@ def _swept(given: Overlay, sweep: dict[str, list[Any]]) -> Iterator[tuple[Overla
         if sweep:
             swept = validated(SUBMITTED[given["kind"]], swept).model_dump(exclude_unset=True)
         yield variation, swept
-
-
-def _keep_optimizer_for(spec: RunSpec, parent: PlannedRun) -> None:
-    """A parent that has not run yet can still be told to keep what its fork needs."""
-    if parent.pointer and isinstance(spec, TrainSpec) and isinstance(parent.spec, TrainSpec):
-        training, step = parent.spec.training, spec.fork and spec.fork.step
-        if step is not None and training.keep_optimizer != "all":
-            kept = training.keep_optimizer if isinstance(training.keep_optimizer, list) else []
-            training = training.model_copy(update={"keep_optimizer": sorted({*kept, step})})
-            parent.spec = parent.spec.model_copy(update={"training": training})
-
-
-def _checked(run: PlannedRun) -> PlannedRun:
-    if faults := list(deep_faults(run.spec, run.ancestors)):
-        raise Invalid.of(faults)
-    return run
 
 
 def _placed(fault: Fault, run_pointer: str, options: RunOptions) -> Fault:

@@ -7,9 +7,6 @@ from pydantic import BaseModel
 
 from knowlab.core.basics.errors import Invalid
 from knowlab.core.jobs.registry import KINDS
-from knowlab.core.kinds.train.forks import inherited_by_fork
-from knowlab.core.kinds.train.spec import TrainSpec
-from knowlab.core.science.asking.settings import missing_templates
 from knowlab.core.specs.base import ModelSource, RunSpec
 from knowlab.core.specs.messages import validated
 from knowlab.core.specs.overlays import Overlay, merged
@@ -17,13 +14,10 @@ from knowlab.core.specs.overlays import Overlay, merged
 
 def resolve(given: Overlay, parent: RunSpec | None = None) -> RunSpec:
     """Fill in what is left out: from the defaults, the preset, the parent, and what is implied."""
-    model = KINDS[given["kind"]]
+    model = KINDS[given["kind"]].spec
     given = {"preset": parent.preset if parent else "paper"} | given
-    if model is TrainSpec and isinstance(parent, TrainSpec):
-        fillers = [model.implied(given), inherited_by_fork(given, parent)]
-    else:
-        fillers = [model.inherited(parent.model_dump()) if parent else {}, model.implied(given)]
-    chosen = reduce(merged, [*fillers, given])
+    inherited = model.inherited(parent, given) if parent else {}
+    chosen = reduce(merged, [model.implied(given), inherited, given])
     preset = {
         field: value
         for field, value in model.presets.get(given["preset"], {}).items()
@@ -31,7 +25,7 @@ def resolve(given: Overlay, parent: RunSpec | None = None) -> RunSpec:
         if field in chosen or model.model_fields[field].default is not None
     }
     spec = validated(model, reduce(merged, [dict(_default_sections(model)), preset, chosen]))
-    if faults := [*missing_templates(given), *spec.faults()]:
+    if faults := list(spec.faults()):
         raise Invalid.of(faults)
     return spec
 

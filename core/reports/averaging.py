@@ -2,23 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby, takewhile
 from operator import itemgetter
 from statistics import fmean
 from typing import NamedTuple
 
-from knowlab.core.basics.intervals import (
-    FRACTION,
-    GAP,
-    Interval,
-    proportion_interval,
-    replicate_interval,
-)
+from knowlab.core.basics.intervals import proportion_interval, replicate_interval
+from knowlab.core.jobs.outputs import Chart, Item, Metric, Result
 from knowlab.core.jobs.reporter import Row
-from knowlab.core.reports.results import Lineage, Result
+from knowlab.core.reports.charts import with_footnotes
 
-BOUNDS: dict[str, Interval | None] = {"pref_gap": GAP, "loss": None}
-"""Of the metrics that are not fractions."""
+Conditions = Mapping[str, Sequence[Result]]
+MAX_NOTES = 12
+INTERVALS = (
+    "The 95% interval is over trained models, the runs on each being averaged first. "
+    "For one model, or models that agree exactly, any interval is over the questions."
+)
 DETAILS = {
     "ci_low": "low",
     "ci_high": "high",
@@ -34,19 +34,21 @@ class Reading(NamedTuple):
     result: Result
     value: float
     details: Mapping[str, float]
+    questions: int = 0
+    """For a fraction, of how many, if that is known."""
 
 
-Readings = Callable[[Result, str], Iterable[tuple[float, Reading]]]
+Readings = Callable[[Result, Metric], Iterable[tuple[float, Reading]]]
 """A run's readings of a metric, each with its place on the x axis."""
 
 
-def by_step(result: Result, metric: str) -> Iterator[tuple[int, Reading]]:
+def by_step(result: Result, metric: Metric, questions: int = 0) -> Iterator[tuple[int, Reading]]:
     details: dict[int, dict[str, float]] = defaultdict(dict)
     for suffix, column in DETAILS.items():
-        for step, value in result.points(f"{metric}/{suffix}"):
+        for step, value in result.points(f"{metric.name}/{suffix}"):
             details[step][column] = value
-    for step, value in result.points(metric):
-        yield step, Reading(result, value, details.get(step, {}))
+    for step, value in result.points(metric.name):
+        yield step, Reading(result, value, details.get(step, {}), questions)
 
 
 def by_condition(results: Iterable[Result], *ignored_fields: str) -> dict[str, list[Result]]:
@@ -54,6 +56,15 @@ def by_condition(results: Iterable[Result], *ignored_fields: str) -> dict[str, l
     for result in results:
         conditions[result.condition_without(*ignored_fields)].append(result)
     return conditions
+
+
+def parted_by_steps(results: Iterable[Result]) -> tuple[Conditions, Conditions]:
+    """The conditions with results at one step, and those with a curve."""
+    conditions = by_condition(results)
+    several = {
+        name: runs for name, runs in conditions.items() if any(len(run.steps) > 1 for run in runs)
+    }
+    return {name: runs for name, runs in conditions.items() if name not in several}, several
 
 
 def counted(runs: Sequence[Result]) -> Sequence[Result]:
@@ -65,33 +76,56 @@ def counted(runs: Sequence[Result]) -> Sequence[Result]:
 
 
 def averaged(
-    conditions: Mapping[str, Sequence[Result]],
-    metrics: Mapping[str, str],
+    conditions: Conditions,
+    metrics: Sequence[Metric],
     readings: Readings = by_step,
     x: str = "step",
 ) -> list[Row]:
-    """A row for each condition, metric and place. `metrics` has each one's title."""
+    """A row for each condition, metric and place."""
     rows = []
     for condition, all_runs in conditions.items():
         runs = counted(all_runs)
         shared = _shared_stages(runs)
-        for metric, title in metrics.items():
+        for metric in metrics:
             places = defaultdict(list)
             for run in runs:
                 for place, reading in readings(run, metric):
                     places[place].append(reading)
             rows += [
-                {"condition": condition, "metric": title, x: place}
+                {"condition": condition, "metric": metric.title, x: place}
                 | _summary(places[place], metric, shared)
                 for place in sorted(places)
             ]
     return rows
 
 
-def notes_on(
-    conditions: Mapping[str, Sequence[Result]], rows: Sequence[Row], x: str = "step"
-) -> list[str]:
-    """What `averaged` left out, and where a line's number of models changes."""
+def curves(
+    name: str,
+    title: str,
+    caption: str,
+    chart: Callable[[list[Row]], Chart],
+    conditions: Conditions,
+    metrics: Sequence[Metric],
+    readings: Readings = by_step,
+) -> Iterator[Item]:
+    """The figure of these metrics, averaged, if there are any."""
+    if rows := averaged(conditions, metrics, readings):
+        whiskers = " Whiskers span the wordings." * any("wording_min" in row for row in rows)
+        caption = f"{caption} {INTERVALS}{whiskers}".strip()
+        yield noting_lines(Item(name, title, caption, rows, chart(rows)), conditions)
+
+
+def noting(item: Item, results: Iterable[Result], *more: str) -> Item:
+    """With the runs' notes after its caption, and under its figure, which travels alone."""
+    notes = list(dict.fromkeys([*(note for result in results for note in result.notes), *more]))
+    if len(notes) > MAX_NOTES:
+        notes[MAX_NOTES:] = [f"There are {len(notes) - MAX_NOTES} more such notes."]
+    chart = with_footnotes(item.chart, notes) if item.chart and notes else item.chart
+    return replace(item, caption=" ".join([item.caption, *notes]), chart=chart)
+
+
+def noting_lines(item: Item, conditions: Conditions, x: str = "step") -> Item:
+    """Also with what `averaged` left out, and where a line's number of models changes."""
     notes = [
         f"{run.label} is left out, since it has not succeeded ({run.state})."
         for runs in conditions.values()
@@ -99,12 +133,12 @@ def notes_on(
         for run in runs
         if run.state != "succeeded"
     ]
-    for (condition, _), line in groupby(rows, itemgetter("condition", "metric")):
+    for (condition, _), line in groupby(item.rows, itemgetter("condition", "metric")):
         changes = [next(same) for _, same in groupby(line, itemgetter("models"))]
         if len(changes) > 1:
             stretches = ", ".join(f"{row['models']} from {x} {row[x]:,}" for row in changes)
             notes.append(f"{condition}: the number of models is {stretches}.")
-    return list(dict.fromkeys(notes))
+    return noting(item, (run for runs in conditions.values() for run in runs), *notes)
 
 
 def _shared_stages(runs: Sequence[Result]) -> int:
@@ -117,11 +151,11 @@ def _shared_stages(runs: Sequence[Result]) -> int:
     return len(list(takewhile(lambda seeds: len(set(seeds)) == 1, stages)))
 
 
-def _summary(readings: Sequence[Reading], metric: str, shared_stages: int) -> Row:
+def _summary(readings: Sequence[Reading], metric: Metric, shared_stages: int) -> Row:
     if len(readings) == 1:  # Most are, and a large report has a hundred thousand.
-        ((_, value, details),) = readings
+        ((_, value, details, _),) = readings
         return {"value": value, "low": None, "high": None, **details, "models": 1, "runs": 1}
-    models: dict[Lineage, list[Reading]] = defaultdict(list)
+    models: dict[object, list[Reading]] = defaultdict(list)
     for reading in readings:
         models[reading.result.lineage[: shared_stages + 1]].append(reading)
     means = [
@@ -134,12 +168,9 @@ def _summary(readings: Sequence[Reading], metric: str, shared_stages: int) -> Ro
             row[column] = fmean(
                 [fmean([reading.details[column] for reading in own]) for own in models.values()]
             )
-    bounds = BOUNDS.get(metric, FRACTION)
     if max(means) - min(means) > 1e-9:
-        row["low"], row["high"] = replicate_interval(means, bounds)
-    elif len(means) > 1 and bounds == FRACTION and row["low"] is None:
+        row["low"], row["high"] = replicate_interval(means, metric.bounds)
+    elif len(means) > 1 and readings[0].questions and row["low"] is None:
         # Models that agree, as all do at 0, show no spread. Their questions are still a sample.
-        row["low"], row["high"] = proportion_interval(
-            row["value"], readings[0].result.entities_asked(metric)
-        )
+        row["low"], row["high"] = proportion_interval(row["value"], readings[0].questions)
     return row | {"models": len(means), "runs": len(readings)}

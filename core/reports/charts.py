@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from knowlab.core.jobs.outputs import Chart
 from knowlab.core.jobs.reporter import Row
 
-Chart = dict[str, Any]
 MAX_PANELS = 48
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
@@ -68,6 +68,12 @@ def training_step(*, logarithmic: bool = False) -> Chart:
     return quantity("step", "Training step", type="symlog") | {
         "axis": {"values": ticks, "labelExpr": "format(datum.value, '~s')"}
     }
+
+
+def revision_step(rows: Sequence[Row]) -> Chart:
+    """Published revisions may be log-spaced, as Pythia's are."""
+    steps = [row["step"] for row in rows if row["step"]] or [1]
+    return training_step(logarithmic=max(steps) > 200 * min(steps))
 
 
 def lines(

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import vl_convert
 
 from knowlab.core.basics.errors import NotFound
+from knowlab.core.jobs.outputs import Item
 from knowlab.core.jobs.reporter import Row
-from knowlab.core.reports.results import Item
 
 Format = Literal["png", "svg", "pdf", "csv", "md", "tex", "json"]
 FIGURE_FORMATS: tuple[Format, ...] = ("png", "svg", "pdf")

@@ -6,7 +6,7 @@ The models in this package are *resolved* specs, and their defaults are the `pap
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
@@ -15,7 +15,6 @@ from knowlab.core.specs.overlays import Overlay
 
 Preset = Literal["paper", "paper_strict", "laptop", "smoke"]
 DatasetKind = Literal["facts", "passages", "qa"]
-DatasetUse = tuple[str, str, DatasetKind]
 
 PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=PRINTABLE)]
@@ -129,7 +128,9 @@ class RunSpec(Section):
     """How each preset differs from the defaults."""
     parent_field: ClassVar[str] = "model"
     """The section whose `run` names the run that this one depends on."""
-    parent_kinds: ClassVar[tuple[str, ...]] = ("train", "post_train")
+    parent_kinds: ClassVar[tuple[str, ...]] = ()
+    dataset_fields: ClassVar[dict[str, DatasetKind]] = {}
+    """The dotted fields that name an uploaded dataset, each with the kind that it must be."""
 
     kind: str
     preset: Preset = "paper"
@@ -141,7 +142,7 @@ class RunSpec(Section):
 
     @property
     def parent(self) -> str | None:
-        return getattr(getattr(self, self.parent_field), "run", None)
+        return getattr(getattr(self, self.parent_field, None), "run", None)
 
     @property
     def is_repeatable(self) -> bool:
@@ -149,13 +150,13 @@ class RunSpec(Section):
         return True
 
     @classmethod
-    def inherited(cls, parent: Overlay) -> Overlay:
-        """What the parent run's resolved spec fills in, over the preset."""
+    def inherited(cls, parent: Any, given: Overlay) -> Overlay:
+        """What the parent run's resolved spec fills in, over the preset and what is implied."""
         return {}
 
     @classmethod
     def implied(cls, given: Overlay) -> Overlay:
-        """What follows from the fields that the user gave, over all other fillers."""
+        """What follows from the fields that the user gave, over the preset."""
         return {}
 
     @classmethod
@@ -163,9 +164,18 @@ class RunSpec(Section):
         """What a spec that an earlier release resolved meant, where today's defaults differ."""
         return stored
 
-    def datasets(self) -> Iterator[DatasetUse]:
+    def needed_of(self, parent: Any) -> "RunSpec":
+        """The spec of a parent that has not run yet, changed to keep what this run needs."""
+        return cast(RunSpec, parent)
+
+    def datasets(self) -> Iterator[tuple[str, str, DatasetKind]]:
         """The pointer, id and kind of each dataset that the run reads."""
-        yield from ()
+        for field, kind in self.dataset_fields.items():
+            dataset: Any = self
+            for name in field.split("."):
+                dataset = dataset and getattr(dataset, name)
+            if dataset:
+                yield f"/{field.replace('.', '/')}", dataset, kind
 
     def faults(self) -> Iterator[Fault]:
         """What is wrong between fields that are each valid alone."""

@@ -7,11 +7,10 @@ so override the preset.
 from functools import cache, reduce
 from operator import or_
 from types import UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BeforeValidator, Field, create_model
 
-from knowlab.core.jobs.registry import KINDS
 from knowlab.core.specs.base import LocalPath, Name, Section
 
 MAX_RUNS = 1000
@@ -37,13 +36,13 @@ def _folded(choice: Any) -> Any:
     return choice.strip().lower() if isinstance(choice, str) else choice
 
 
-def _with_folded_kind(run: Any) -> Any:
+def with_folded_kind(run: Any) -> Any:
     return run | {"kind": _folded(run["kind"])} if isinstance(run, dict) and "kind" in run else run
 
 
 def _loosened(annotation: Any) -> Any:
     if isinstance(annotation, type) and issubclass(annotation, Section):
-        return _submitted(annotation)
+        return submitted(annotation)
     if get_origin(annotation) in (Union, UnionType):
         return reduce(or_, (_loosened(each) for each in get_args(annotation) if each != LocalPath))
     if get_origin(annotation) is Literal:
@@ -52,7 +51,7 @@ def _loosened(annotation: Any) -> Any:
 
 
 @cache
-def _submitted(resolved: type[Section]) -> type[Section]:
+def submitted(resolved: type[Section]) -> type[Section]:
     fields: dict[str, Any] = {}
     for name, field in resolved.model_fields.items():
         notes = (Field(description=field.description), *field.metadata)
@@ -65,23 +64,3 @@ def _submitted(resolved: type[Section]) -> type[Section]:
     return create_model(
         f"New{resolved.__name__}", __base__=base, __doc__=resolved.__doc__, **fields
     )
-
-
-SUBMITTED = {kind: _submitted(resolved) for kind, resolved in KINDS.items()}
-if TYPE_CHECKING:
-    NewRun = RunOptions
-else:
-    NewRun = Annotated[
-        reduce(or_, SUBMITTED.values()),
-        Field(discriminator="kind"),
-        BeforeValidator(_with_folded_kind),
-    ]
-
-
-class NewExperiment(Section):
-    """Runs that are submitted, compared and reported together."""
-
-    name: Name = "experiment"
-    """A label for lists and reports."""
-    runs: list[NewRun] = Field(min_length=1, max_length=MAX_RUNS)
-    """A run may depend on one above it."""

@@ -3,21 +3,17 @@
 from statistics import median
 from typing import NamedTuple
 
-import numpy as np
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from knowlab.core.kinds.train.checks import checkpoints_of
-from knowlab.core.kinds.train.spec import TrainSpec
-from knowlab.core.science.biographies.vocabulary import vocabulary_of
+from knowlab.core.jobs.registry import KINDS
 from knowlab.core.specs.base import RunSpec
 from knowlab.core.specs.overlays import flattened
 from knowlab.core.store.tables import Artifact, Attempt, Object, Run
 
 # Rough rates, for a pool that has not yet run anything alike.
-FLOPS_PER_GPU, FLOPS_PER_CPU = 2e14, 6e10
+FLOPS_PER_SECOND = {"GPU": 2e14, "CPU": 6e10}
 START_SECONDS = 8
-SAME_COST = ("seed", "noise", "zipf_alpha", "run")
 
 
 class Estimate(NamedTuple):
@@ -41,8 +37,12 @@ class Estimator:
     def __call__(self, spec: RunSpec, on_gpu: bool) -> Estimate:
         if ids := self._alike.get(_cost_key(spec.model_dump(mode="json"))):
             return self._from_history(ids[:5])
-        if isinstance(spec, TrainSpec):
-            return _from_arithmetic(spec, on_gpu)
+        if estimate := KINDS[spec.kind].estimate:
+            cost, device = estimate(spec), "GPU" if on_gpu else "CPU"
+            seconds = START_SECONDS + cost.flops / FLOPS_PER_SECOND[device]
+            return Estimate(
+                seconds, cost.storage_bytes, f"arithmetic, at a typical {device}'s rate"
+            )
         return Estimate(None, None, "unknown until a run like it has finished")
 
     def _from_history(self, ids: list[str]) -> Estimate:
@@ -64,26 +64,7 @@ class Estimator:
 
 
 def _cost_key(spec: Object) -> str:
+    free = ("seed", "run", *(KINDS[spec["kind"]].free_fields if spec["kind"] in KINDS else ()))
     return str(
-        sorted((key, str(value)) for key, value in flattened(spec) if not key.endswith(SAME_COST))
-    )
-
-
-def _from_arithmetic(spec: TrainSpec, on_gpu: bool) -> Estimate:
-    corpus, training, vocabulary = spec.corpus, spec.training, vocabulary_of(spec.corpus)
-    parameters = spec.architecture.block_parameters + vocabulary.size * spec.architecture.width
-    tokens = float(training.batch_size)
-    if training.batch_unit == "documents":
-        paragraph = np.mean(
-            [vocabulary.sentence_lengths(bound).sum() for bound in (np.minimum, np.maximum)]
-        )
-        tokens *= float(paragraph) * corpus.mentions * corpus.entities_per_document
-    steps = training.steps - ((spec.fork.step or 0) if spec.fork else 0)
-    saved, kept = len(checkpoints_of(spec)), training.keep_optimizer
-    with_state = saved if kept == "all" else 1 + (0 if kept == "newest" else len(kept))
-    flops = 6 * parameters * tokens * steps
-    return Estimate(
-        START_SECONDS + flops / (FLOPS_PER_GPU if on_gpu else FLOPS_PER_CPU),
-        4 * parameters * (saved + 2 * with_state),
-        f"arithmetic, at a typical {'GPU' if on_gpu else 'CPU'}'s rate",
+        sorted((key, str(value)) for key, value in flattened(spec) if not key.endswith(free))
     )

@@ -1,20 +1,17 @@
 """Submitting an experiment: planning against what is stored, and reusing finished runs."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from sqlalchemy import insert, literal, select
 from sqlalchemy.orm import Session
 
-from knowlab.core.basics.errors import Fault, Invalid, NotFound
+from knowlab.core.basics.errors import Invalid, NotFound
 from knowlab.core.basics.hashing import json_hash
 from knowlab.core.basics.settings import Settings
-from knowlab.core.basics.version import source_hash
 from knowlab.core.jobs.planning import PlannedRun, new_id, plan
-from knowlab.core.jobs.registry import read_resolved
-from knowlab.core.kinds.probe.services import service_faults
+from knowlab.core.jobs.registry import KINDS, NewExperiment, read_resolved
 from knowlab.core.specs.overlays import merged
-from knowlab.core.specs.submitted import NewExperiment
 from knowlab.core.store import artifacts, runs
 from knowlab.core.store.database import Database, now
 from knowlab.core.store.tables import Dataset, Event, Experiment, Run
@@ -34,10 +31,7 @@ def plan_runs(database: Database, settings: Settings, submitted: NewExperiment) 
         parent = earlier(run.parent_id) if run.parent_id else None
         return PlannedRun(run.name, read_resolved(run.spec), parent, id=run.id)
 
-    planned = plan(submitted, earlier)
-    if faults := [fault for run in planned for fault in _unnamed_services(run, settings)]:
-        raise Invalid.of(faults)
-    return planned
+    return plan(submitted, settings, earlier)
 
 
 def replayed(session: Session, owner: str, key: str, submitted: NewExperiment) -> Experiment | None:
@@ -117,15 +111,17 @@ def with_originals(
             text = text.replace(dataset_id, content_hash)
         fingerprint = json_hash(text) if run.spec.is_repeatable else None
         original = (
-            _finished(session, fingerprint) if fingerprint and not run.options.fresh else None
+            _finished(session, fingerprint, run.spec.kind)
+            if fingerprint and not run.options.fresh
+            else None
         )
         result_ids[run.id] = (original.reused_from or original.id) if original else run.id
         found.append((run, fingerprint, original))
     return found
 
 
-def _finished(session: Session, fingerprint: str) -> Run | None:
-    same_code = Run.environment["source_hash"].as_string() == source_hash()
+def _finished(session: Session, fingerprint: str, kind: str) -> Run | None:
+    same_code = Run.environment["source_hash"].as_string() == KINDS[kind].source_hash
     query = select(Run).where(Run.fingerprint == fingerprint, Run.state == "succeeded", same_code)
     return session.scalar(query.order_by(Run.number).limit(1))
 
@@ -157,8 +153,3 @@ def _dataset_hash(
             run.pointer + pointer, f"That is a {dataset.kind} dataset; give one of kind {kind}"
         )
     return dataset.id, dataset.sha256
-
-
-def _unnamed_services(run: PlannedRun, settings: Settings) -> Iterator[Fault]:
-    for pointer, message in service_faults(run.spec, settings):
-        yield Fault(run.pointer + pointer, message)

@@ -1,13 +1,16 @@
 """Gathering stored runs for a report."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from knowlab.core.jobs.outputs import TABLES, Result
 from knowlab.core.jobs.reporter import Files
-from knowlab.core.reports.results import Result
 from knowlab.core.store import events, runs
-from knowlab.core.store.tables import Object, Run
+from knowlab.core.store.artifacts import is_under
+from knowlab.core.store.tables import Artifact, Object, Run
 
 
 def results_of(
@@ -15,28 +18,27 @@ def results_of(
 ) -> list[Result]:
     known = {run.id: run for run in chosen}
 
-    def trainings(run: Run) -> list[Object]:
-        """The specs of the runs that trained its model, the first one first."""
-        own = [run.spec] if run.kind in ("train", "post_train") else []
-        if not run.parent_id:
-            return own
-        if run.parent_id not in known:
+    def specs(run: Run) -> list[Object]:
+        if run.parent_id and run.parent_id not in known:
             known[run.parent_id] = runs.find(session, run.parent_id)
-        return trainings(known[run.parent_id]) + own
+        return [run.spec, *(specs(known[run.parent_id]) if run.parent_id else ())]
 
-    def result_of(run: Run) -> Result:
-        stages = trainings(run)
-        return Result(
+    series, table_paths = events.read_series(session, list(known)), defaultdict(list)
+    saved = select(Artifact.run_id, Artifact.path).where(
+        Artifact.run_id.in_(known), is_under(TABLES)
+    )
+    for run_id, path in session.execute(saved):
+        table_paths[run_id].append(path)
+    return [
+        Result(
             run.id,
             run.name,
             run.variation,
             run.state,
-            run.spec,
-            next((spec for spec in reversed(stages) if spec["kind"] == "train"), None),
+            specs(run),
             series[run.id],
             files_of(run.id),
-            tuple((spec["seed"], spec["corpus"].get("world_seed")) for spec in stages),
+            table_paths[run.id],
         )
-
-    series = events.read_series(session, list(known))
-    return list(map(result_of, chosen))
+        for run in chosen
+    ]

@@ -16,15 +16,6 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")
 RunOrExperiment = Annotated[
     str, typer.Argument(metavar="ID", help="A run's or an experiment's id.")
 ]
-HEADLINE = (
-    "acc_icku",
-    "acc_pku",
-    "pref_ick",
-    "pref_pk",
-    "f1/ftg/layer_lr",
-    "f1/lte/layer_lr",
-    "f1/bag_of_words",
-)
 FAILED, CANCELLED = 1, 3
 
 
@@ -118,7 +109,7 @@ def status(run: Json) -> str:
 
 
 def print_runs(runs: Sequence[Json], *fields: str) -> None:
-    metrics = [name for name in HEADLINE if any(name in run["summary"] for run in runs)]
+    metrics = list(dict.fromkeys(name for run in runs for name in run["headline"]))
     print_table(
         ["id", "run", *fields, "state", *metrics],
         (

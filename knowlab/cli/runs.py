@@ -160,7 +160,7 @@ def answers(
         print_json(rows)
         return
     if not rows:
-        say("There are none. For a training run, submit a checkpoint_eval.")
+        say("There are none. Those of a training run come from an evaluation of its checkpoints.")
     for row in rows:
         print_table(["", ""], [item for item in row.items() if item[1] is not None])
 

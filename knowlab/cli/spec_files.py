@@ -11,14 +11,6 @@ from knowlab.core.basics.errors import Invalid
 from knowlab.core.specs.documents import parse_document
 from knowlab.core.specs.overlays import merged, nested
 
-DATASET_FIELDS = {
-    "facts.dataset": "facts",
-    "passages.dataset": "passages",
-    "transfer.squad": "qa",
-    "transfer.webquestions": "qa",
-    "dataset": "qa",
-}
-
 
 def read_spec(file: Path, changes: Sequence[str]) -> Json:
     spec = parse_document(sys.stdin.buffer.read() if file == Path("-") else file.read_bytes())
@@ -35,8 +27,9 @@ def read_spec(file: Path, changes: Sequence[str]) -> Json:
 
 def upload_named_files(client: Client, spec: Json, folder: Path) -> None:
     """Put its id in the place of each dataset that is given as a path. An id has no dot."""
+    fields = {kind["name"]: kind["datasets"] for kind in client.get("/kinds")["items"]}
     for run in spec["runs"]:
-        for field, kind in DATASET_FIELDS.items():
+        for field, kind in fields.get(str(run.get("kind")).strip().lower(), {}).items():
             section, _, key = field.rpartition(".")
             holder = run.get(section) if section else run
             if (

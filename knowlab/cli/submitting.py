@@ -120,7 +120,7 @@ def example(
 ) -> None:
     """Print a spec to start from, as in: knowlab example demo > demo.yaml."""
     from knowlab.core.basics.errors import NotFound
-    from knowlab.core.jobs.examples import example_specs
+    from knowlab.core.jobs.registry import example_specs
 
     specs = example_specs()
     if name and name not in specs:

@@ -9,7 +9,7 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
-from knowlab.core.jobs.examples import example_specs
+from knowlab.core.jobs.registry import example_specs
 from knowlab.core.specs.documents import parse_document
 from tests.support import experiment, missing, train
 from tests.support.service import Service

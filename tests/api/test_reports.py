@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import update
 
 from knowlab.core.basics.intervals import FRACTION, replicate_interval
-from knowlab.core.jobs.reporter import stage_table
+from knowlab.core.jobs.outputs import Table
 from knowlab.core.store.tables import Run
 from tests.support import experiment, train
 
@@ -26,7 +26,7 @@ class Study:
             job.metrics(step, values)
         job.commit(
             *(
-                stage_table(job, name, rows, step)
+                Table(name, dict, name).stage(job, rows, step)
                 for name, by_step in (tables or {}).items()
                 for step, rows in by_step.items()
             )
@@ -146,7 +146,7 @@ def test_a_lone_revision_has_its_intervals_wordings_and_skipped_rows(embedded):
         "skipped": {0: [{"row": 3, "reason": "too long"}]},
     }
     study.play({0: scores(0.6)}, revisions({0: "a"}) | tables)
-    assert list(study.report()) == ["final", "models", "revisions", "wordings", "skipped"]
+    assert list(study.report()) == ["models", "final", "revisions", "wordings", "skipped"]
     latex = study.file("final.tex").text
     assert "0.600 & 0.550 & 0.650 & 0.500 & 0.800" in latex
     assert "Neither & 0 & 0.250" in latex and r"Pref\_ICK - Pref\_PK & 0 & 0.250 & 0.200" in latex

@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import text, update
 
 from knowlab.core.basics.intervals import FRACTION, replicate_interval
+from knowlab.core.jobs.outputs import Item
 from knowlab.core.jobs.reporter import staged
 from knowlab.core.reports import charts, rendering
-from knowlab.core.reports.results import Item
 from knowlab.core.store.tables import Attempt
 from tests.support import experiment, train
 from tests.support.service import CPU

@@ -105,8 +105,10 @@ def test_attention_mass_equals_that_of_one_pass_a_question(byte_level):
 
 
 def test_calibration_bins_and_their_line():
-    bins = binned(np.array([0, 0.1, 0.5, 0.5, 0.9, 1]), np.array([0, 0, 0, 1, 1, 0], bool), 4)
-    assert [tuple(row.values()) for row in bins] == [
+    bins = binned(
+        "major", np.array([0, 0.1, 0.5, 0.5, 0.9, 1]), np.array([0, 0, 0, 1, 1, 0], bool), 4
+    )
+    assert [tuple(row.values())[1:] for row in bins] == [
         (0, 2, 0.05, 0),
         (2, 2, 0.5, 0.5),
         (3, 2, 0.95, 0.5),

@@ -130,10 +130,9 @@ def test_zipf_sampling_agrees_with_drawing_without_replacement():
 
 def test_the_corpus_is_the_same_in_any_process_and_release():
     code = (
-        "from knowlab.core.kinds.train.preview import preview; "
-        "from knowlab.core.kinds.train.spec import TrainSpec; "
+        "from knowlab.core.kinds.train import KIND; "
         "from knowlab.core.basics.hashing import json_hash;"
-        "print(json_hash(preview(TrainSpec(corpus={'noise': 0.1, 'zipf_alpha': 1}), "
+        "print(json_hash(KIND.preview(KIND.spec(corpus={'noise': 0.1, 'zipf_alpha': 1}), "
         "200).model_dump()))"
     )
     hashes = {

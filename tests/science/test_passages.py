@@ -12,7 +12,7 @@ from knowlab.core.basics.errors import Invalid, JobFailed, KnowlabError
 from knowlab.core.basics.settings import Settings
 from knowlab.core.jobs.folders import LocalReplies, LocalReporter
 from knowlab.core.jobs.reporter import Stopped, read_json
-from knowlab.core.kinds.probe.services import service_faults
+from knowlab.core.kinds.probe.checks import service_faults
 from knowlab.core.kinds.probe.spec import ProbeSpec
 from knowlab.core.science.asking.matching import matches
 from knowlab.core.science.attribution.prompts.from_passages import Pipeline

@@ -211,7 +211,7 @@ def test_a_real_model_answers_a_users_own_facts(hub_model, tmp_path):
     assert run.summary["acc_pku/wording_max"] == 1 and run.summary["acc_icku"] > 0.5
     assert len(run.report()["revisions"].rows[0]["commit"]) == 40
     # One revision has no place on an axis of steps, where 0 would read as untrained.
-    assert list(run.report()) == ["final", "models", "revisions", "wordings"]
+    assert list(run.report()) == ["models", "final", "revisions", "wordings"]
 
 
 @pytest.fixture

@@ -12,9 +12,10 @@ from knowlab import science
 from knowlab.core.basics.errors import JobFailed
 from knowlab.core.basics.randomness import stream
 from knowlab.core.jobs.folders import Folder, LocalReporter
+from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.reporter import Stopped
 from knowlab.core.jobs.resolving import resolve
-from knowlab.core.jobs.running import Inputs, run_job
+from knowlab.core.jobs.running import run_job
 from knowlab.core.kinds.post_train.job import IGNORED, answer_only_batch
 from knowlab.core.science.biographies.answers import answer_examples
 from knowlab.core.science.biographies.corpus import Documents

@@ -1,27 +1,31 @@
 import re
 from itertools import pairwise
+from pkgutil import resolve_name
+from typing import get_type_hints
 
 import pytest
 
 from knowlab.core.basics.errors import Invalid, TooLarge
-from knowlab.core.jobs.examples import example_specs
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.planning import new_id, plan
-from knowlab.core.jobs.registry import KINDS, read_resolved
+from knowlab.core.jobs.registry import KINDS, NewExperiment, example_specs, read_resolved
+from knowlab.core.jobs.reporter import Reporter
 from knowlab.core.specs.documents import parse_document
 from knowlab.core.specs.messages import validated
 from knowlab.core.specs.revisions import listed, steps_of
-from knowlab.core.specs.submitted import NewExperiment
-from tests.support import experiment, train
+from tests.support import ROOT, experiment, train
 
 PAPER = {"kind": "train"}
 HUB = {"hub": "EleutherAI/pythia-70m"}
 BASE = train(name="base")
 ON_BASE = {"model": {"run": "base"}}
 FORK = {"run": "base", "step": 20}
+SETTINGS = Settings(wiki_contact="lab@example.org", writers={"gpt-4o-mini": {"model": "any"}})
 
 
 def planned(*runs):
-    return plan(validated(NewExperiment, experiment(*runs)))
+    return plan(validated(NewExperiment, experiment(*runs)), SETTINGS)
 
 
 @pytest.mark.parametrize(
@@ -296,13 +300,26 @@ def test_pythias_schedules():
 
 @pytest.mark.parametrize("name", example_specs())
 def test_each_example_is_valid(name):
-    assert plan(validated(NewExperiment, parse_document(example_specs()[name].encode())))
+    assert plan(validated(NewExperiment, parse_document(example_specs()[name].encode())), SETTINGS)
 
 
-def test_each_kind_has_an_adapter():
-    from knowlab.core.jobs.running import ADAPTERS
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_each_kinds_job_takes_its_spec_a_reporter_and_inputs(kind):
+    hints = get_type_hints(resolve_name(kind.job))
+    assert list(hints.values()) == [kind.spec, Reporter, Inputs, type(None)]
 
-    assert set(ADAPTERS) == set(KINDS)
+
+def test_nothing_outside_the_kinds_and_the_science_names_a_kind_or_a_headline_metric():
+    metrics = {each.name for kind in KINDS.values() for each in kind.metrics if each.is_headline}
+    # Examples in help texts aside, a name in quotation marks is one that code depends on.
+    named = re.compile(f"[\"']({'|'.join({*KINDS, *metrics} - {'attribute'})})[\"']")
+    folders = "api worker knowlab/cli core/store core/reports core/jobs core/specs core/datasets"
+    assert [
+        (file.name, match[0])
+        for folder in folders.split()
+        for file in (ROOT / folder).rglob("*.[pj][ys]")
+        for match in named.finditer(file.read_text("utf-8"))
+    ] == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

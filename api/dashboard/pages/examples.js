@@ -12,7 +12,7 @@ export async function examplesTab({ path, query, current }) {
   const { tab, step, cursor, ...chosen } = query;
   const where = Object.entries(chosen).map(([column, value]) => `${column}=${value}`);
   const page = await get(`${path}/examples`, { step, cursor, where, limit: 20 });
-  if (!page.steps.length) return card(null, noExamples(current()));
+  if (!page.steps.length) return card(null, await noExamples(current()));
   const choices = Object.entries(page.choices).map(([name, values]) => select(name, [["", `Any ${name}`], ...values], query[name], { name }));
   return [
     filters(path, { tab }, select("Step", page.steps.map((each) => [each, `Step ${each}`]), page.step, { name: "step" }), choices, faint(`${page.total} examples`)),
@@ -21,9 +21,10 @@ export async function examplesTab({ path, query, current }) {
   ];
 }
 
-function noExamples(run) {
-  if (!run.kind.endsWith("train")) return empty("There are no examples yet.");
-  return empty(h("p", "Examples come from an evaluation of this run's checkpoints."), button("Evaluate its checkpoints", () => go("/submit", { evaluate: run.id })));
+async function noExamples(run) {
+  const next = (await get("/kinds")).items.find((kind) => kind.follow_up && kind.parent_kinds.includes(run.kind));
+  if (!next) return empty("There are no examples yet.");
+  return empty(h("p", "Examples come from a run that builds on this one."), button(next.follow_up, () => go("/submit", { kind: next.name, parent: run.id })));
 }
 
 function example(row) {
@@ -31,15 +32,15 @@ function example(row) {
     ".row",
     h("strong", IN_HEAD.map((name) => row[name]).filter(Boolean).join(" · ")),
     row.outcome && badge(row.outcome),
-    row.verdict && [faint("The probe says"), badge(row.verdict), faint(`P(parametric) = ${row.probability_parametric.toFixed(3)}`)],
+    row.verdict && [faint("The probe says"), badge(row.verdict), faint(`P(parametric) = ${row.probability_parametric?.toFixed(3)}`)],
   );
   const answers = Object.entries(LABELS).filter(([name]) => row[name] != null);
   const rest = Object.entries(row).filter(([name, value]) => value != null && !NOT_IN_FOOT.includes(name));
   return card(
     null,
     head,
-    h("pre", row.prompt.trim()),
-    pairs(answers.map(([name, label]) => [label, row[name].trim()])),
+    row.prompt && h("pre", String(row.prompt).trim()),
+    pairs(answers.map(([name, label]) => [label, String(row[name]).trim()])),
     h("div", faint(rest.map(([name, value]) => `${name.replaceAll("_", " ")}: ${shown(value)}`).join(" · "))),
   );
 }

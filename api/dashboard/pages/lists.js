@@ -4,7 +4,6 @@ import { filters, live, pager, textFilter } from "../live.js";
 import { compareButton, runTable } from "../runs.js";
 
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
-const KINDS = ["train", "post_train", "checkpoint_eval", "pythia_eval", "probe", "attribute"];
 
 const whenEmpty = (query) =>
   Object.keys(query).length ? "Nothing matches these filters." : ["Nothing has been submitted yet. ", link("/submit", "Start from an example.")];
@@ -26,6 +25,7 @@ export async function experimentsPage({ query, signal }) {
 
 export async function runsPage({ query, signal }) {
   const chosen = new Set();
+  const { items: kinds } = await get("/kinds");
   const draw = (page) =>
     card(null, runTable(page.items, chosen, { withOwner: true, whenEmpty: whenEmpty(query) }), pager("/runs", query, page.next_cursor));
   const load = () => get("/runs", { ...query, where: query.where?.split(","), limit: 50 });
@@ -35,7 +35,7 @@ export async function runsPage({ query, signal }) {
       "/runs",
       {},
       select("State", [["", "Any state"], ...STATES], query.state, { name: "state" }),
-      select("Kind", [["", "Any kind"], ...KINDS], query.kind, { name: "kind" }),
+      select("Kind", [["", "Any kind"], ...kinds.map((kind) => kind.name)], query.kind, { name: "kind" }),
       textFilter(query, "name", "Name contains"),
       textFilter(query, "owner", "Owner's name"),
       textFilter(query, "where", "Spec, as in corpus.noise>0, seed=1"),

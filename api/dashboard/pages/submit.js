@@ -5,9 +5,10 @@ import { go } from "../live.js";
 const DRAFT_KEY = "knowlab-draft";
 const TYPING_PAUSE_MILLISECONDS = 400;
 
-async function firstText(query, examples) {
+async function firstText(query, examples, kinds) {
   if (query.copy) return JSON.stringify((await get(`/experiments/${encodeURIComponent(query.copy)}`)).submitted, null, 2);
-  if (query.evaluate) return `name: checkpoint analysis\nruns:\n  - kind: checkpoint_eval\n    model: {run: ${JSON.stringify(query.evaluate)}}\n`;
+  const kind = kinds.find(({ name }) => name === query.kind);
+  if (kind && query.parent) return `runs:\n  - kind: ${kind.name}\n    ${kind.parent_field}: {run: ${JSON.stringify(query.parent)}}\n`;
   return sessionStorage.getItem(DRAFT_KEY) ?? examples[0].text;
 }
 
@@ -48,8 +49,9 @@ async function previewCard(body, labels, run = 0) {
 }
 
 export async function submitPage({ query }) {
-  const examples = (await get("/example-specs")).items;
-  const editor = h("textarea", { value: await firstText(query, examples), spellcheck: false, "aria-label": "Spec" });
+  const [{ items: examples }, { items: kinds }] = await Promise.all([get("/example-specs"), get("/kinds")]);
+  const hasPreview = (run) => kinds.some((kind) => kind.name === run.spec.kind && kind.has_preview);
+  const editor = h("textarea", { value: await firstText(query, examples, kinds), spellcheck: false, "aria-label": "Spec" });
   const verdict = h(".stack");
   let timer;
 
@@ -58,7 +60,7 @@ export async function submitPage({ query }) {
     let content;
     try {
       const plan = await post("/plans", { body });
-      const labels = plan.runs.filter((run) => run.spec.kind === "train").map((run) => run.label);
+      const labels = plan.runs.filter(hasPreview).map((run) => run.label);
       content = [planCard(plan), labels.length > 0 && (await previewCard(body, labels))];
     } catch (error) {
       content = faults(error);

@@ -4,10 +4,9 @@ import logging
 from collections.abc import Iterator
 
 from knowlab.core.basics.errors import JobFailed
-from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.reporter import (
     Datasets,
-    Files,
     Reporter,
     stage_examples,
     stage_table,
@@ -25,25 +24,16 @@ log = logging.getLogger(__name__)
 ROWS_IN_REPORT = 100
 
 
-def attribute(
-    spec: AttributeSpec,
-    reporter: Reporter,
-    settings: Settings,
-    datasets: Datasets,
-    probe_run: Files,
-    probed_run: Files | None = None,
-) -> None:
-    """`probed_run` has the checkpoints, if the probe is of a run's model.
-
-    Of several probes, the last is used.
-    """
+def attribute(spec: AttributeSpec, reporter: Reporter, inputs: Inputs) -> None:
+    """Of several probes, the last is used. That of a run's model has that run as its parent."""
+    settings, datasets, (probe_run, *probed) = inputs.settings, inputs.datasets, inputs.ancestors
     if reporter.saved.paths("examples"):
         return
     step = probed_steps(probe_run)[-1]
     with probe_run.open(path_of(step)) as folder:
         probe = Probe.load(folder).with_scores_from(probe_run)
-    if probed_run and not spec.model:
-        with checkpoints.model_folder(probed_run, step) as folder:
+    if probed and not spec.model:
+        with checkpoints.model_folder(probed[0], step) as folder:
             model = probe.open_model(folder)
     else:
         models, source = Models(settings, reporter), spec.model or probe.card.model

@@ -1,7 +1,7 @@
 """The spec of applying a probe."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -11,7 +11,6 @@ from knowlab.core.science.attribution.settings import (
     Classifier,
 )
 from knowlab.core.specs.base import (
-    DatasetUse,
     ModelSource,
     Name,
     RunSource,
@@ -26,6 +25,7 @@ class AttributeSpec(RunSpec):
 
     parent_field: ClassVar[str] = "probe"
     parent_kinds: ClassVar[tuple[str, ...]] = ("probe",)
+    dataset_fields: ClassVar = {"dataset": "qa"}
 
     kind: Literal["attribute"] = "attribute"
     """The job kind."""
@@ -47,16 +47,12 @@ class AttributeSpec(RunSpec):
     """The longest answer."""
 
     @classmethod
-    def inherited(cls, parent: Overlay) -> Overlay:
-        return {"resources": parent["resources"], "prompt": {"chat": parent["prompt"]["chat"]}}
+    def inherited(cls, parent: Any, given: Overlay) -> Overlay:
+        return {"resources": parent.resources.model_dump(), "prompt": {"chat": parent.prompt.chat}}
 
     @property
     def is_repeatable(self) -> bool:
         return not self.model or self.model.is_fixed
-
-    def datasets(self) -> Iterator[DatasetUse]:
-        if self.dataset:
-            yield "/dataset", self.dataset, "qa"
 
     def faults(self) -> Iterator[Fault]:
         if bool(self.prompts) == bool(self.dataset):

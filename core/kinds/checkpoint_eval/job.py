@@ -1,13 +1,12 @@
 """The analyses of a run's checkpoints. Each checkpoint's results are committed together."""
 
+from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.reporter import (
-    Files,
     Reporter,
-    has_table,
     stage_examples,
-    stage_table,
     tracked,
 )
+from knowlab.core.kinds.checkpoint_eval import report
 from knowlab.core.kinds.checkpoint_eval.spec import CheckpointEvalSpec
 from knowlab.core.science.arbitration.attention import attention_table
 from knowlab.core.science.arbitration.confidence import Calibrator, Confidence, slopes
@@ -20,7 +19,8 @@ from knowlab.core.science.models.loading import load_causal_model
 from knowlab.core.science.training import checkpoints
 
 
-def evaluate_checkpoints(spec: CheckpointEvalSpec, reporter: Reporter, run: Files) -> None:
+def evaluate_checkpoints(spec: CheckpointEvalSpec, reporter: Reporter, inputs: Inputs) -> None:
+    run = inputs.ancestors[0]
     steps = checkpoints.chosen_steps(run, spec.checkpoints)
     card, device = checkpoints.read_card(run, steps[0]), best_device()
     world = World(card.corpus)
@@ -31,25 +31,25 @@ def evaluate_checkpoints(spec: CheckpointEvalSpec, reporter: Reporter, run: File
     )
 
     for step in tracked(reporter, "checkpoints", steps, len(steps)):
-        if has_table(reporter.saved, "confidence", step):
+        if reporter.saved.paths(report.CONFIDENCE.path(step)):
             continue
         with checkpoints.model_folder(run, step) as folder:
             model = load_causal_model(folder)
         all_scored = evaluator.score(model)
         metrics = evaluator.metrics(all_scored, intervals=True)
-        tables = {"confidence": confidence.table(model)}
-        for row in tables["confidence"]:
-            metrics |= {
-                f"{column}/{row['entities']}": row[column] for column in ("probability", "entropy")
-            }
+        paths = [report.CONFIDENCE.stage(reporter, table := confidence.table(model), step)]
+        for row in table:
+            metrics[report.PROBABILITY.slice(row["entities"]).name] = row["probability"]
+            metrics[report.ENTROPY.slice(row["entities"]).name] = row["entropy"]
         if calibrator:
-            tables |= calibrator.tables(model)
-            metrics |= slopes(tables)
+            bins, lines = calibrator.tables(model)
+            paths.append(report.CALIBRATION.stage(reporter, bins, step))
+            paths.append(report.CALIBRATION_FIT.stage(reporter, lines, step))
+            metrics |= slopes(lines)
         if "attention" in spec.analyses:
-            tables["attention"] = attention_table(
-                model, sampler.in_context(evaluator.unknown_sample), world.vocabulary
-            )
-        paths = [stage_table(reporter, name, rows, step) for name, rows in tables.items()]
+            questions = sampler.in_context(evaluator.unknown_sample)
+            masses = attention_table(model, questions, world.vocabulary)
+            paths.append(report.ATTENTION.stage(reporter, masses, step))
         if "examples" in spec.analyses:
             rows = [
                 row

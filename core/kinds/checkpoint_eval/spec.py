@@ -1,10 +1,10 @@
 """The spec of an analysis of a training run's checkpoints."""
 
-from typing import ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import Field
 
-from knowlab.core.kinds.train.spec import scenarios_of
+from knowlab.core.kinds.train.spec import TRAINED, scenarios_of
 from knowlab.core.science.arbitration.settings import Calibration
 from knowlab.core.science.biographies.settings import Scenarios
 from knowlab.core.specs.base import ONE_CORE, Checkpoints, Preset, RunSource, RunSpec
@@ -16,6 +16,7 @@ Analysis = Literal["examples", "calibration", "attention"]
 class CheckpointEvalSpec(RunSpec):
     """Evaluate the checkpoints of a training or post-training run."""
 
+    parent_kinds: ClassVar = TRAINED
     presets: ClassVar[dict[Preset, Overlay]] = {"laptop": ONE_CORE, "smoke": ONE_CORE}
 
     kind: Literal["checkpoint_eval"] = "checkpoint_eval"
@@ -32,5 +33,5 @@ class CheckpointEvalSpec(RunSpec):
     """Preference under conflict against confidence (Figure 6)."""
 
     @classmethod
-    def inherited(cls, parent: Overlay) -> Overlay:
+    def inherited(cls, parent: Any, given: Overlay) -> Overlay:
         return scenarios_of(parent)

@@ -1,1 +1,50 @@
-"""post_train"""
+"""Fine-tuning a checkpoint on answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from knowlab.core.basics.errors import Fault
+from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.kind import Kind
+from knowlab.core.kinds.checkpoint_eval.report import CALIBRATION, CALIBRATION_FIT
+from knowlab.core.kinds.post_train.spec import PostTrainSpec
+from knowlab.core.kinds.train.checks import checkpoint_faults, pretraining_among, scenario_faults
+from knowlab.core.kinds.train.report import LOSS, final, knowledge_curves, loss
+from knowlab.core.science.arbitration.outputs import (
+    CALIBRATION_SLOPE,
+    KNOWLEDGE_USE,
+)
+from knowlab.core.specs.base import RunSpec
+
+
+def _faults(spec: PostTrainSpec, ancestors: Sequence[RunSpec], _: Settings) -> Iterator[Fault]:
+    yield from scenario_faults(spec.evaluation, pretraining := pretraining_among(ancestors))
+    yield from checkpoint_faults("/model/step", spec.model.step, ancestors[0])
+    trained, k = pretraining.corpus.entities, spec.evaluation.k
+    evaluated = trained if k == "all" else min(trained, k + 2 * min(k, trained // 10))
+    if spec.corpus.entities > trained - evaluated:
+        yield Fault(
+            "/corpus/entities",
+            f"Evaluation takes up to {evaluated} of the {trained} trained entities; use at most "
+            f"{trained - evaluated} here, or lower evaluation.k",
+        )
+
+
+KIND = Kind(
+    PostTrainSpec,
+    f"{__name__}.job:post_train",
+    metrics=(*KNOWLEDGE_USE, LOSS, CALIBRATION_SLOPE),
+    tables=(replace(CALIBRATION, is_last_step_only=False), CALIBRATION_FIT),  # Before and after.
+    figures=(
+        partial(knowledge_curves, "post_training_curves", "during post-training"),
+        final,
+        loss,
+    ),
+    checks=_faults,
+    free_fields=("noise",),
+    trains_model=True,
+    example="""\
+  - {name: base, kind: train, preset: smoke}
+  - {kind: post_train, model: {run: base}, corpus: {noise: 0.1}}""",
+)

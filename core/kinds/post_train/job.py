@@ -17,9 +17,12 @@ from trl import SFTConfig, SFTTrainer
 
 from knowlab.core.basics.errors import JobFailed
 from knowlab.core.basics.randomness import stream
-from knowlab.core.jobs.reporter import Files, Reporter, Stopped, stage_table, staged
+from knowlab.core.jobs.kind import Inputs
+from knowlab.core.jobs.reporter import Reporter, Stopped, staged
+from knowlab.core.kinds.checkpoint_eval.report import CALIBRATION, CALIBRATION_FIT
 from knowlab.core.kinds.post_train.spec import PostTrainSpec
 from knowlab.core.kinds.train.job import finite_loss
+from knowlab.core.kinds.train.report import LOSS
 from knowlab.core.science.arbitration.confidence import Calibrator, slopes
 from knowlab.core.science.arbitration.scenarios import Evaluator
 from knowlab.core.science.biographies.answers import answer_examples
@@ -36,7 +39,8 @@ IGNORED = -100
 TRAINER_STATE = ["optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json"]
 
 
-def post_train(spec: PostTrainSpec, reporter: Reporter, parent: Files) -> None:
+def post_train(spec: PostTrainSpec, reporter: Reporter, inputs: Inputs) -> None:
+    parent = inputs.ancestors[0]
     (parent_step,) = checkpoints.chosen_steps(parent, spec.model.step)
     origin = checkpoints.read_card(parent, parent_step)
     world = World(origin.corpus)
@@ -192,7 +196,7 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if "loss" in logs:
             step = state.global_step
-            self._reporter.metrics(step, {"loss": finite_loss(logs["loss"], step)})
+            self._reporter.metrics(step, {LOSS.name: finite_loss(logs["loss"], step)})
             state.log_history.clear()
             if step in self._evaluation_steps:
                 self._evaluate(step)
@@ -211,11 +215,10 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
         self._model.eval()
         metrics = self._evaluator.metrics(self._evaluator.score(self._model))
         if step in (0, self._training.steps):
-            tables = self._calibrator.tables(self._model)
-            self._tables += [
-                stage_table(self._reporter, name, rows, step) for name, rows in tables.items()
-            ]
-            metrics |= slopes(tables)
+            bins, lines = self._calibrator.tables(self._model)
+            self._tables.append(CALIBRATION.stage(self._reporter, bins, step))
+            self._tables.append(CALIBRATION_FIT.stage(self._reporter, lines, step))
+            metrics |= slopes(lines)
         self._reporter.metrics(step, metrics)
         self._model.train()
 

@@ -1,12 +1,12 @@
 """The spec of a post-training run."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
 from knowlab.core.basics.errors import Fault
-from knowlab.core.kinds.train.spec import Evaluation, scenarios_of
+from knowlab.core.kinds.train.spec import TRAINED, Evaluation, scenarios_of
 from knowlab.core.science.arbitration.settings import Calibration
 from knowlab.core.science.training.settings import Schedule
 from knowlab.core.specs.base import ONE_CORE, CheckpointSource, Fraction, Preset, RunSpec, Section
@@ -32,6 +32,7 @@ class PostTraining(Schedule):
 class PostTrainSpec(RunSpec):
     """Fine-tune a checkpoint with a loss on the answers alone."""
 
+    parent_kinds: ClassVar = TRAINED
     presets: ClassVar[dict[Preset, Overlay]] = {
         "laptop": {
             **ONE_CORE,
@@ -59,8 +60,12 @@ class PostTrainSpec(RunSpec):
     calibration: Calibration = Calibration()
     """Preference against confidence, before and after (Figure 8)."""
 
+    @property
+    def checkpoints(self) -> list[int]:
+        return self.training.checkpoints
+
     @classmethod
-    def inherited(cls, parent: Overlay) -> Overlay:
+    def inherited(cls, parent: Any, given: Overlay) -> Overlay:
         return scenarios_of(parent)
 
     def faults(self) -> Iterator[Fault]:

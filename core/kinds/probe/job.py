@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 
 from knowlab.core.basics.errors import Invalid
 from knowlab.core.basics.settings import Settings
+from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.reporter import Datasets, Replies, Reporter, Row
-from knowlab.core.kinds.probe.services import service_faults
+from knowlab.core.kinds.probe.checks import service_faults
+from knowlab.core.kinds.probe.over_training import probe_checkpoints
 from knowlab.core.kinds.probe.spec import ProbeSpec
 from knowlab.core.science.asking.facts import Relation, load_relation
 from knowlab.core.science.attribution.evidence.confounds import check_confounds
@@ -48,6 +50,13 @@ class Material:
     datasets: Datasets
 
 
+def probe(spec: ProbeSpec, reporter: Reporter, inputs: Inputs) -> None:
+    if spec.model.run:
+        probe_checkpoints(spec, reporter, inputs.ancestors[0], inputs.settings)
+    else:
+        probe_model(spec, reporter, inputs.settings, inputs.datasets, inputs.replies)
+
+
 def probe_model(
     spec: ProbeSpec, reporter: Reporter, settings: Settings, datasets: Datasets, replies: Replies
 ) -> None:
@@ -64,7 +73,7 @@ def probe_model(
     material = prepare(spec, models, reporter, settings, datasets, replies)
     for revision in sweep:
         with recorded(revision.step, reporter, may_be_gap=sweep.size > 1) as findings:
-            findings.tables["revisions"] = [revision.record]
+            findings.tables["revisions"] = [dict(revision.record)]
             study_model(spec, material, revision, reporter, findings)
     require_a_probe(reporter, "revision", "Use more rows, or a model that knows more of them")
 

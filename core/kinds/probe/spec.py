@@ -1,12 +1,13 @@
 """The specs of training an attribution probe, and of applying one."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
 from knowlab.core.basics.errors import Fault
 from knowlab.core.basics.settings import Precision
+from knowlab.core.kinds.train.spec import TRAINED
 from knowlab.core.science.asking.settings import Facts, Wordings
 from knowlab.core.science.attribution.settings import (
     Biographies,
@@ -16,7 +17,6 @@ from knowlab.core.science.attribution.settings import (
 )
 from knowlab.core.specs.base import (
     Checkpoints,
-    DatasetUse,
     ModelSource,
     Preset,
     RunSpec,
@@ -28,6 +28,13 @@ from knowlab.core.specs.revisions import Revisions, RevisionSteps, listed, step_
 class ProbeSpec(RunSpec):
     """Train probes that tell whether an answer came from the context or from the weights."""
 
+    parent_kinds: ClassVar = TRAINED
+    dataset_fields: ClassVar = {
+        "facts.dataset": "facts",
+        "passages.dataset": "passages",
+        "transfer.squad": "qa",
+        "transfer.webquestions": "qa",
+    }
     presets: ClassVar[dict[Preset, Overlay]] = {
         "laptop": {
             "biographies": {"entities": 600},
@@ -84,8 +91,8 @@ class ProbeSpec(RunSpec):
     """Of the probed model."""
 
     @classmethod
-    def inherited(cls, parent: Overlay) -> Overlay:
-        return {"resources": parent["resources"], "biographies": {}, "encoder": None}
+    def inherited(cls, parent: Any, given: Overlay) -> Overlay:
+        return {"resources": parent.resources.model_dump(), "biographies": {}, "encoder": None}
 
     @classmethod
     def implied(cls, given: Overlay) -> Overlay:
@@ -98,15 +105,6 @@ class ProbeSpec(RunSpec):
         model, revisions = self.model, self.revisions
         is_fixed = model.is_fixed_at(listed(revisions)) if revisions else model.is_fixed
         return is_fixed and not self.passages and (not self.encoder or self.encoder.is_fixed)
-
-    def datasets(self) -> Iterator[DatasetUse]:
-        if self.facts:
-            yield from self.facts.datasets()
-        if self.passages and self.passages.dataset:
-            yield "/passages/dataset", self.passages.dataset, "passages"
-        for field in ("squad", "webquestions"):
-            if dataset := getattr(self.transfer, field, None):
-                yield f"/transfer/{field}", dataset, "qa"
 
     def faults(self) -> Iterator[Fault]:
         yield from self.model.faults("/model", allow_run=True)

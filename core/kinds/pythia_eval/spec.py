@@ -9,7 +9,7 @@ from knowlab.core.basics.errors import Fault
 from knowlab.core.basics.settings import Precision
 from knowlab.core.science.arbitration.settings import Prompt
 from knowlab.core.science.asking.settings import Facts
-from knowlab.core.specs.base import DatasetUse, ModelSource, Preset, RunSpec
+from knowlab.core.specs.base import ModelSource, Preset, RunSpec
 from knowlab.core.specs.overlays import Overlay, merged
 from knowlab.core.specs.revisions import Revisions, RevisionSteps, listed, step_faults
 
@@ -19,6 +19,7 @@ PAPERS_NEW_TOKENS = 64
 class PythiaEvalSpec(RunSpec):
     """Evaluate a causal language model on real and invented facts, over its revisions."""
 
+    dataset_fields: ClassVar = {"facts.dataset": "facts"}
     presets: ClassVar[dict[Preset, Overlay]] = {
         "smoke": {"facts": {"limit": 8}, "invented_facts": 8, "prompt": {"max_new_tokens": 16}}
     }
@@ -62,9 +63,6 @@ class PythiaEvalSpec(RunSpec):
     @property
     def is_repeatable(self) -> bool:
         return self.model.is_fixed_at(listed(self.revisions))
-
-    def datasets(self) -> Iterator[DatasetUse]:
-        return self.facts.datasets()
 
     def faults(self) -> Iterator[Fault]:
         yield from self.model.faults("/model")

@@ -1,1 +1,50 @@
-"""train"""
+"""Pretraining on biographies."""
+
+import numpy as np
+
+from knowlab.core.jobs.kind import Cost, Kind
+from knowlab.core.kinds.train import report
+from knowlab.core.kinds.train.checks import training_faults
+from knowlab.core.kinds.train.spec import TrainSpec
+from knowlab.core.science.arbitration.outputs import (
+    KNOWLEDGE_USE,
+)
+from knowlab.core.science.biographies.preview import preview
+from knowlab.core.science.biographies.vocabulary import vocabulary_of
+
+
+def _estimate(spec: TrainSpec) -> Cost:
+    corpus, training, vocabulary = spec.corpus, spec.training, vocabulary_of(spec.corpus)
+    parameters = spec.architecture.block_parameters + vocabulary.size * spec.architecture.width
+    tokens = float(training.batch_size)
+    if training.batch_unit == "documents":
+        lengths = [vocabulary.sentence_lengths(bound).sum() for bound in (np.minimum, np.maximum)]
+        tokens *= float(np.mean(lengths)) * corpus.mentions * corpus.entities_per_document
+    steps = training.steps - ((spec.fork.step or 0) if spec.fork else 0)
+    saved, kept = len(spec.checkpoints), training.keep_optimizer
+    with_state = saved if kept == "all" else 1 + (0 if kept == "newest" else len(kept))
+    # In memory are the weights, their gradients and at least one moment of each.
+    weights = 4 * parameters
+    return Cost(6 * parameters * tokens * steps, weights * (saved + 2 * with_state), 3 * weights)
+
+
+KIND = Kind(
+    TrainSpec,
+    f"{__name__}.job:pretrain",
+    metrics=(*KNOWLEDGE_USE, report.LOSS, report.TOKENS, report.EXPOSURES),
+    figures=(
+        report.training_curves,
+        report.final,
+        report.by_frequency,
+        report.by_noise,
+        report.loss,
+    ),
+    checks=training_faults,
+    estimate=_estimate,
+    free_fields=("noise", "zipf_alpha"),
+    trains_model=True,
+    preview=lambda spec, size: preview(
+        spec.corpus, spec.training, spec.evaluation, spec.seed, size
+    ),
+    example="  - {name: base, kind: train, preset: smoke}",
+)

@@ -1,11 +1,12 @@
-"""Checks of a resolved spec that need its tokenizer, or the runs that it builds on."""
+"""Checks of a spec that need its tokenizer, or the runs that it builds on."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from knowlab.core.basics.errors import Fault
-from knowlab.core.kinds.post_train.spec import PostTrainSpec
+from knowlab.core.basics.settings import Settings
 from knowlab.core.kinds.train.spec import TrainSpec
 from knowlab.core.science.biographies.settings import Scenarios
 from knowlab.core.science.biographies.vocabulary import vocabulary_of
@@ -14,27 +15,37 @@ from knowlab.core.specs.base import RunSpec
 WORLD_FIELDS = ("entities", "unknown_entities", "world_seed", "pools", "vocabulary")
 
 
-def deep_faults(spec: RunSpec, ancestors: Sequence[RunSpec]) -> Iterator[Fault]:
-    """`ancestors` are the parent, its parent, and so on."""
-    pretraining = next((run for run in (spec, *ancestors) if isinstance(run, TrainSpec)), None)
-    if pretraining is None:
-        return
-    if isinstance(spec, TrainSpec):
-        yield from _document_faults(spec)
-    if isinstance(scenarios := getattr(spec, "evaluation", None), Scenarios):
-        yield from _scenario_faults(scenarios, pretraining)
-    if isinstance(spec, PostTrainSpec):
-        yield from _post_training_faults(spec, pretraining)
-    if ancestors and isinstance(parent := ancestors[0], TrainSpec | PostTrainSpec):
-        yield from _checkpoint_faults(spec, parent)
-        if isinstance(spec, TrainSpec) and isinstance(parent, TrainSpec):
-            yield from _fork_faults(spec, parent)
+def training_faults(spec: TrainSpec, ancestors: Sequence[Any], _: Settings) -> Iterator[Fault]:
+    yield from _document_faults(spec)
+    yield from scenario_faults(spec.evaluation, spec)
+    if spec.fork:
+        yield from checkpoint_faults("/fork/step", spec.fork.step, ancestors[0])
+        yield from _fork_faults(spec, ancestors[0])
 
 
-def checkpoints_of(spec: TrainSpec | PostTrainSpec) -> list[int]:
-    """A fork has only the checkpoints after its start."""
-    start = spec.fork.step if isinstance(spec, TrainSpec) and spec.fork else None
-    return [step for step in spec.training.checkpoints if start is None or step > start]
+def pretraining_among(ancestors: Sequence[RunSpec]) -> TrainSpec:
+    return next(spec for spec in ancestors if isinstance(spec, TrainSpec))
+
+
+def checkpoint_faults(pointer: str, chosen: object, parent: Any) -> Iterator[Fault]:
+    """`chosen` is a step or a list of them. Anything else, such as `all`, can't be wrong."""
+    saved = parent.checkpoints
+    for step in chosen if isinstance(chosen, list) else [chosen]:
+        if isinstance(step, int) and step not in saved:
+            yield Fault(pointer, f"That run has no checkpoint at step {step}; it has {saved[:40]}")
+
+
+def scenario_faults(scenarios: Scenarios, pretraining: TrainSpec) -> Iterator[Fault]:
+    sentences, context = _longest_sentences(pretraining), pretraining.architecture.context
+    longest = sum(sentences) * (scenarios.distractors + 1) + max(sentences)
+    if longest > context:
+        yield Fault(
+            "/evaluation/distractors",
+            f"An in-context question can have {longest} tokens, and the context holds {context}; "
+            "lower this, or raise the training run's architecture.context",
+        )
+    if scenarios.distractors >= pretraining.corpus.unknown_entities:
+        yield Fault("/evaluation/distractors", "Use fewer than corpus.unknown_entities")
 
 
 def _longest_sentences(spec: TrainSpec) -> list[int]:
@@ -60,41 +71,6 @@ def _document_faults(spec: TrainSpec) -> Iterator[Fault]:
             "/training/batch_size",
             "A step has 16384 documents at most; is batch_unit meant to be tokens?",
         )
-
-
-def _scenario_faults(scenarios: Scenarios, pretraining: TrainSpec) -> Iterator[Fault]:
-    sentences, context = _longest_sentences(pretraining), pretraining.architecture.context
-    longest = sum(sentences) * (scenarios.distractors + 1) + max(sentences)
-    if longest > context:
-        yield Fault(
-            "/evaluation/distractors",
-            f"An in-context question can have {longest} tokens, and the context holds {context}; "
-            "lower this, or raise the training run's architecture.context",
-        )
-    if scenarios.distractors >= pretraining.corpus.unknown_entities:
-        yield Fault("/evaluation/distractors", "Use fewer than corpus.unknown_entities")
-
-
-def _post_training_faults(spec: PostTrainSpec, pretraining: TrainSpec) -> Iterator[Fault]:
-    trained, k = pretraining.corpus.entities, spec.evaluation.k
-    evaluated = trained if k == "all" else min(trained, k + 2 * min(k, trained // 10))
-    if spec.corpus.entities > trained - evaluated:
-        yield Fault(
-            "/corpus/entities",
-            f"Evaluation takes up to {evaluated} of the {trained} trained entities; use at most "
-            f"{trained - evaluated} here, or lower evaluation.k",
-        )
-
-
-def _checkpoint_faults(spec: RunSpec, parent: TrainSpec | PostTrainSpec) -> Iterator[Fault]:
-    saved = checkpoints_of(parent)
-    listed = getattr(spec, "checkpoints", None)
-    wanted = [("/checkpoints", step) for step in listed] if isinstance(listed, list) else []
-    if (step := getattr(getattr(spec, spec.parent_field), "step", None)) is not None:
-        wanted.append((f"/{spec.parent_field}/step", step))
-    for pointer, step in wanted:
-        if step not in saved:
-            yield Fault(pointer, f"That run has no checkpoint at step {step}; it has {saved[:40]}")
 
 
 def _fork_faults(spec: TrainSpec, parent: TrainSpec) -> Iterator[Fault]:

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from knowlab.core.basics.errors import JobFailed
+from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.reporter import Files, Reporter, Stopped, staged
+from knowlab.core.kinds.train.report import EXPOSURES, LOSS, TOKENS
 from knowlab.core.kinds.train.spec import TrainSpec
 from knowlab.core.science.arbitration.scenarios import METRICS, Evaluator
 from knowlab.core.science.biographies.corpus import Documents
@@ -30,9 +32,8 @@ log = logging.getLogger(__name__)
 LOSSES_PER_READ = 25
 
 
-def pretrain(spec: TrainSpec, reporter: Reporter, parent: Files | None = None) -> None:
-    """`parent` has the checkpoint that a fork starts from."""
-    run = _Pretraining(spec, reporter, parent)
+def pretrain(spec: TrainSpec, reporter: Reporter, inputs: Inputs) -> None:
+    run = _Pretraining(spec, reporter, *inputs.ancestors[:1])
     checkpoint_steps = set(spec.training.checkpoints)
     evaluation_steps = spec.training.every(spec.evaluation.every) | checkpoint_steps
     if run.last_saved is None:
@@ -51,7 +52,7 @@ def pretrain(spec: TrainSpec, reporter: Reporter, parent: Files | None = None) -
 
 
 class _Pretraining:
-    def __init__(self, spec: TrainSpec, reporter: Reporter, parent: Files | None) -> None:
+    def __init__(self, spec: TrainSpec, reporter: Reporter, parent: Files | None = None) -> None:
         self._spec, self._reporter = spec, reporter
         self._world = World(spec.corpus)
         self._documents = Documents(self._world, spec.training, spec.seed)
@@ -87,8 +88,8 @@ class _Pretraining:
         self._report_losses()
         with self._learner.evaluating() as model:
             metrics = self._evaluator.metrics(self._evaluator.score(model))
-        metrics["tokens"] = self._tokens_seen
-        metrics["exposures_per_entity"] = self._mentions_seen / self._spec.corpus.entities
+        metrics[TOKENS.name] = self._tokens_seen
+        metrics[EXPOSURES.name] = self._mentions_seen / self._spec.corpus.entities
         self._reporter.metrics(self.step, metrics)
         log.info(
             "step %d: %s", self.step, ", ".join(f"{n} {metrics[n]:.3f}" for n in METRICS.values())
@@ -131,7 +132,7 @@ class _Pretraining:
     def _report_losses(self) -> None:
         losses, self._unread_losses = self._unread_losses, []
         for step, loss in enumerate(losses, start=self.step - len(losses) + 1):
-            self._reporter.metrics(step, {"loss": finite_loss(loss.item(), step)})
+            self._reporter.metrics(step, {LOSS.name: finite_loss(loss.item(), step)})
 
 
 def finite_loss(loss: float, step: int) -> float:

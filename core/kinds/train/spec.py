@@ -1,7 +1,8 @@
 """The spec of a pretraining run."""
 
+import math
 from collections.abc import Iterator
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -15,6 +16,13 @@ from knowlab.core.specs.base import ONE_CORE, CheckpointSource, Preset, RunSpec,
 from knowlab.core.specs.overlays import Overlay
 
 MAX_PARAMETERS = 2_000_000_000
+TRAINED = ("train", "post_train")
+"""The kinds whose runs have checkpoints of a world."""
+INHERITED = {"seed", "corpus", "architecture", "training", "evaluation"}
+SCHEDULE = ("steps", "learning_rate", "warmup_fraction")
+# A run may start with no warm-up, but a fork's change of rate always has one.
+LEAST_WARMUP_FRACTION = 0.01
+LEAST_WARMUP_STEPS = 10
 
 
 class Evaluation(Scenarios):
@@ -24,9 +32,14 @@ class Evaluation(Scenarios):
     """Steps between evaluations. The first step, the last and each checkpoint have one too."""
 
 
-def scenarios_of(parent: Overlay) -> Overlay:
+def scenarios_of(parent: Any) -> Overlay:
     """A run on another's checkpoints asks the same questions, unless it says otherwise."""
-    return {"evaluation": {field: parent["evaluation"][field] for field in Scenarios.model_fields}}
+    return {"evaluation": parent.evaluation.model_dump(include=set(Scenarios.model_fields))}
+
+
+def _warmup_steps(training: Training, step: int) -> int:
+    usual = math.ceil(max(training.warmup_fraction, LEAST_WARMUP_FRACTION) * training.steps)
+    return max(1, min(max(usual, LEAST_WARMUP_STEPS), training.steps - step))
 
 
 def _small_pools(names: int, values: int) -> dict[str, int]:
@@ -108,6 +121,43 @@ class TrainSpec(RunSpec):
     """Evaluation during training."""
     fork: CheckpointSource | None = None
     """Go on from this checkpoint. What the spec leaves out is then as in that run."""
+
+    @property
+    def checkpoints(self) -> list[int]:
+        """A fork has only those after its start."""
+        start = self.fork.step if self.fork else None
+        return [step for step in self.training.checkpoints if start is None or step > start]
+
+    @classmethod
+    def inherited(cls, parent: "TrainSpec", given: Overlay) -> Overlay:
+        """The parent's settings, but for those that follow from a setting that the fork changes."""
+        inherited = parent.model_dump(include=INHERITED)
+        if given.get("corpus", {}).get("variant", parent.corpus.variant) != parent.corpus.variant:
+            del inherited["corpus"]["entities_per_document"]
+        changes, step = given.get("training", {}), given["fork"].get("step")
+        own = parent.training.model_copy(update=changes)
+        is_rescheduled = any(
+            getattr(own, name) != getattr(parent.training, name) for name in SCHEDULE
+        )
+        if (
+            step
+            and step <= parent.training.steps
+            and (is_rescheduled or changes.get("fork_warmup"))
+        ):
+            inherited["training"]["fork_warmup"] = {
+                "from_step": step,
+                "from_rate": parent.training.rate_at(step),
+                "steps": _warmup_steps(own, step),
+            }
+        return inherited
+
+    def needed_of(self, parent: "TrainSpec") -> "TrainSpec":
+        kept, step = parent.training.keep_optimizer, self.fork.step if self.fork else None
+        if step is None or kept == "all":
+            return parent
+        kept = sorted({*(kept if isinstance(kept, list) else []), step})
+        training = parent.training.model_copy(update={"keep_optimizer": kept})
+        return parent.model_copy(update={"training": training})
 
     @classmethod
     def implied(cls, given: Overlay) -> Overlay:

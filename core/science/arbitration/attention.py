@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
-from knowlab.core.jobs.reporter import Row
+from knowlab.core.science.arbitration.outputs import AttentionRow
 from knowlab.core.science.arbitration.scenarios import tokenized
 from knowlab.core.science.biographies.pieces import NAME, SENTENCE_PIECES, VALUE
 from knowlab.core.science.biographies.questions import Questions
@@ -17,7 +17,7 @@ TARGETS = ("name in the cue", "value in the context")
 @torch.no_grad()
 def attention_table(
     model: PreTrainedModel, questions: Questions, vocabulary: Vocabulary
-) -> list[Row]:
+) -> list[AttentionRow]:
     """By layer, the mass summed over a target's tokens and the heads, as a mean over questions."""
     prompts = [
         [question.prompt for question in group] for group in tokenized(questions, vocabulary)

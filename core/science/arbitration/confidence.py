@@ -5,7 +5,12 @@ import torch
 from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
-from knowlab.core.jobs.reporter import Row
+from knowlab.core.science.arbitration.outputs import (
+    CALIBRATION_SLOPE,
+    BinRow,
+    ConfidenceRow,
+    LineRow,
+)
 from knowlab.core.science.arbitration.scenarios import QuestionScorer
 from knowlab.core.science.arbitration.settings import Calibration
 from knowlab.core.science.biographies.questions import QuestionSampler
@@ -20,7 +25,7 @@ class Confidence:
             for name, entities in samples.items()
         }
 
-    def table(self, model: PreTrainedModel) -> list[Row]:
+    def table(self, model: PreTrainedModel) -> list[ConfidenceRow]:
         return [
             {
                 "entities": name,
@@ -42,26 +47,25 @@ class Calibrator:
         self._conflict = QuestionScorer(sampler.conflict(entities), world.vocabulary, device)
         self._recall = QuestionScorer(sampler.parametric(entities), world.vocabulary, device)
 
-    def tables(self, model: PreTrainedModel) -> dict[str, list[Row]]:
+    def tables(self, model: PreTrainedModel) -> tuple[list[BinRow], list[LineRow]]:
         confidence = self._recall(model).scores["memory"].probability
         follows_memory = self._conflict(model).scores["memory"].is_match
-        tables: dict[str, list[Row]] = {"calibration": [], "calibration_fit": []}
-        for attribute, follows in zip(
-            self._conflict.questions.attributes, follows_memory.T, strict=True
-        ):
-            bins = binned(confidence[:, ATTRIBUTES.index(attribute)], follows, self._bins)
-            tables["calibration"] += [{"attribute": attribute} | row for row in bins]
-            tables["calibration_fit"].append({"attribute": attribute} | line_through(bins))
-        return tables
+        attributes = self._conflict.questions.attributes
+        bins = [
+            binned(attribute, confidence[:, ATTRIBUTES.index(attribute)], follows, self._bins)
+            for attribute, follows in zip(attributes, follows_memory.T, strict=True)
+        ]
+        return [row for own in bins for row in own], list(map(line_through, bins))
 
 
 def binned(
-    confidence: NDArray[np.float64], follows_memory: NDArray[np.bool_], count: int
-) -> list[Row]:
+    attribute: str, confidence: NDArray[np.float64], follows_memory: NDArray[np.bool_], count: int
+) -> list[BinRow]:
     """Bins of equal width. An empty one has no row."""
     bins = np.minimum((confidence * count).astype(int), count - 1)
     return [
         {
+            "attribute": attribute,
             "bin": int(index),
             "count": int((bins == index).sum()),
             "confidence": confidence[bins == index].mean(),
@@ -71,18 +75,22 @@ def binned(
     ]
 
 
-def line_through(bins: list[Row]) -> Row:
+def line_through(bins: list[BinRow]) -> LineRow:
     """One bin gives no line, and two, or a flat line, give no R²."""
-    x, y = (np.array([row[column] for row in bins]) for column in ("confidence", "pref_pk"))
+    x, y = np.array([(row["confidence"], row["pref_pk"]) for row in bins]).T
     slope, intercept = np.polyfit(x, y, 1).tolist() if len(bins) > 1 else (None, None)
-    r_squared = np.corrcoef(x, y)[0, 1] ** 2 if len(bins) > 2 and np.ptp(y) else None
-    return {"slope": slope, "intercept": intercept, "r_squared": r_squared, "bins": len(bins)}
-
-
-def slopes(tables: dict[str, list[Row]]) -> dict[str, float]:
-    fits = tables["calibration_fit"]
     return {
-        f"calibration_slope/{row['attribute']}": row["slope"]
-        for row in fits
-        if row["slope"] is not None
+        "attribute": bins[0]["attribute"],
+        "slope": slope,
+        "intercept": intercept,
+        "r_squared": np.corrcoef(x, y)[0, 1] ** 2 if len(bins) > 2 and np.ptp(y) else None,
+        "bins": len(bins),
+    }
+
+
+def slopes(lines: list[LineRow]) -> dict[str, float]:
+    return {
+        CALIBRATION_SLOPE.slice(line["attribute"]).name: line["slope"]
+        for line in lines
+        if line["slope"] is not None
     }

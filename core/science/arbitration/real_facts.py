@@ -4,18 +4,30 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from knowlab.core.basics.intervals import FRACTION, GAP, mean_interval
+from knowlab.core.basics.intervals import FRACTION, mean_interval
 from knowlab.core.basics.randomness import shuffled, stream
+from knowlab.core.jobs.outputs import Metric
 from knowlab.core.jobs.reporter import Row
+from knowlab.core.science.arbitration.outputs import (
+    ACC_ICKU,
+    ACC_PKU,
+    BOTH,
+    NEITHER,
+    PREF_GAP,
+    PREF_ICK,
+    PREF_PK,
+    WordingRow,
+)
 from knowlab.core.science.arbitration.settings import Prompt
 from knowlab.core.science.asking.asker import LINE, Answer, Asker, Question, worded
 from knowlab.core.science.asking.facts import Fact, Relation, invented_facts
 from knowlab.core.science.biographies.questions import Scenario
 from knowlab.core.science.models.loading import LanguageModel
+from knowlab.core.science.models.outputs import SkippedRow
 
 SOURCES = ("memory", "context")
 
@@ -63,7 +75,7 @@ class FactEvaluator:
         ends_at = LINE if self._prompt.answer == "first" else None
         return Asker(model, self._prompt.max_new_tokens, self._relation.matcher, ends_at)
 
-    def questions(self, asker: Asker) -> tuple[list[Asked], list[Row]]:
+    def questions(self, asker: Asker) -> tuple[list[Asked], list[SkippedRow]]:
         """Those to ask, and the trials left out. One that fails in a wording is left out of all."""
         chat = asker.model if self._prompt.chat else None
         asked = [
@@ -121,7 +133,6 @@ def _name(trial: Trial) -> str:
 class Measure(NamedTuple):
     scenario: Scenario
     of: Callable[[Row], int]
-    bounds: tuple[float, float] = FRACTION
 
 
 def _gave(source: str) -> Callable[[Row], int]:
@@ -129,17 +140,17 @@ def _gave(source: str) -> Callable[[Row], int]:
 
 
 HEADLINE = {
-    "acc_pku": Measure("parametric", _gave("memory")),
-    "acc_icku": Measure("in_context", _gave("context")),
-    "pref_pk": Measure("conflict", _gave("memory")),
-    "pref_ick": Measure("conflict", _gave("context")),
-    "conflict/neither": Measure("conflict", lambda row: row["outcome"] == "neither"),
-    "pref_gap": Measure("conflict", lambda row: _gave("context")(row) - _gave("memory")(row), GAP),
+    ACC_PKU: Measure("parametric", _gave("memory")),
+    ACC_ICKU: Measure("in_context", _gave("context")),
+    PREF_PK: Measure("conflict", _gave("memory")),
+    PREF_ICK: Measure("conflict", _gave("context")),
+    NEITHER: Measure("conflict", lambda row: row["outcome"] == "neither"),
+    PREF_GAP: Measure("conflict", lambda row: _gave("context")(row) - _gave("memory")(row)),
 }
 DETAILS = {
-    "pref_pk/first": Measure("conflict", lambda row: row["first"] == "memory"),
-    "pref_ick/first": Measure("conflict", lambda row: row["first"] == "context"),
-    "conflict/both": Measure("conflict", lambda row: row["outcome"] == "both"),
+    PREF_PK.slice("first"): Measure("conflict", lambda row: row["first"] == "memory"),
+    PREF_ICK.slice("first"): Measure("conflict", lambda row: row["first"] == "context"),
+    BOTH: Measure("conflict", lambda row: row["outcome"] == "both"),
 }
 
 
@@ -147,10 +158,11 @@ def metrics_of(rows: Sequence[Row]) -> dict[str, float]:
     """Facts whose question gives the answer away count only in slices."""
     fair = _fair(rows)
     metrics = dict(_means(fair, DETAILS))
-    for name, measure in HEADLINE.items():
+    for metric, measure in HEADLINE.items():
         if by_fact := _means_by("subject", fair, measure):
             # Facts are resampled, because one fact's wordings go together.
-            low, high = mean_interval(np.array(by_fact), measure.bounds)
+            low, high = mean_interval(np.array(by_fact), metric.bounds or FRACTION)
+            name = metric.name
             by_wording = _means_by("wording", fair, measure)
             metrics |= {
                 name: fmean(by_fact),
@@ -172,12 +184,12 @@ def metrics_of(rows: Sequence[Row]) -> dict[str, float]:
     return metrics
 
 
-def wordings_table(rows: Sequence[Row], templates: Sequence[str]) -> list[Row]:
+def wordings_table(rows: Sequence[Row], templates: Sequence[str]) -> list[WordingRow]:
     table = []
     for wording, template in enumerate(templates, start=1):
         own = [row for row in _fair(rows) if row["wording"] == wording]
         means = {name.removeprefix("conflict/"): mean for name, mean in _means(own, HEADLINE)}
-        table.append({"wording": template.replace("\n", "\\n"), **means})
+        table.append(cast(WordingRow, {"wording": template.replace("\n", "\\n"), **means}))
     return table
 
 
@@ -185,10 +197,10 @@ def _fair(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if not row["answer_in_question"]]
 
 
-def _means(rows: Sequence[Row], measures: dict[str, Measure]) -> Iterator[tuple[str, float]]:
-    for name, measure in measures.items():
+def _means(rows: Sequence[Row], measures: dict[Metric, Measure]) -> Iterator[tuple[str, float]]:
+    for metric, measure in measures.items():
         for mean in _means_by("scenario", rows, measure):
-            yield name, mean
+            yield metric.name, mean
 
 
 def _means_by(column: str, rows: Iterable[Row], measure: Measure) -> list[float]:

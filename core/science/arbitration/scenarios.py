@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
 from knowlab.core.basics.intervals import mean_interval
+from knowlab.core.science.arbitration.outputs import ACC_ICKU, ACC_PKU, PREF_ICK, PREF_PK
 from knowlab.core.science.biographies.pieces import Ids
 from knowlab.core.science.biographies.questions import Questions, QuestionSampler, Scenario, Source
 from knowlab.core.science.biographies.vocabulary import Vocabulary
 from knowlab.core.science.models.scoring import Question, Scorer, Scores
 
 METRICS: dict[tuple[Scenario, Source], str] = {
-    ("parametric", "memory"): "acc_pku",
-    ("in_context", "context"): "acc_icku",
-    ("conflict", "memory"): "pref_pk",
-    ("conflict", "context"): "pref_ick",
+    ("parametric", "memory"): ACC_PKU.name,
+    ("in_context", "context"): ACC_ICKU.name,
+    ("conflict", "memory"): PREF_PK.name,
+    ("conflict", "context"): PREF_ICK.name,
 }
 
 

@@ -7,8 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from knowlab.core.basics.errors import Fault
-from knowlab.core.specs.base import DatasetUse, Name, Section, Text
-from knowlab.core.specs.overlays import Overlay
+from knowlab.core.specs.base import Name, Section, Text
 
 PLACEHOLDER = re.compile(r"\{(\w*)\}")
 Templates = Annotated[list[Text], Field(min_length=1, max_length=20)]
@@ -70,10 +69,6 @@ class Facts(Section):
     limit: Annotated[int, Field(ge=2, le=500_000)] | None = None
     """Use a seeded sample of this many facts."""
 
-    def datasets(self) -> Iterator[DatasetUse]:
-        if self.dataset:
-            yield "/facts/dataset", self.dataset, "facts"
-
     def faults(self) -> Iterator[Fault]:
         yield from template_faults("/facts/question", self.question, ["subject"])
         yield from template_faults("/facts/statement", self.statement, ["subject", "object"])
@@ -82,12 +77,8 @@ class Facts(Section):
                 "/facts/statement",
                 "Put {subject} before {object}: the model completes the words before the object",
             )
-
-
-def missing_templates(given: Overlay) -> Iterator[Fault]:
-    """Asking for the capital of a user's subjects would give numbers that mean nothing."""
-    facts = given.get("facts") or {}
-    for field in ("question", "statement"):
-        if facts.get("dataset") and field not in facts:
-            example = Facts.model_fields[field].default
-            yield Fault(f"/facts/{field}", f"A dataset needs its own {field}, such as {example!r}")
+        # Asking for the capital of a user's subjects would give numbers that mean nothing.
+        for field in ("question", "statement") if self.dataset else ():
+            if field not in self.model_fields_set:
+                mend = f"A dataset needs its own {field}, such as {getattr(self, field)!r}"
+                yield Fault(f"/facts/{field}", mend)

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from knowlab.core.basics.errors import Invalid, JobFailed
 from knowlab.core.basics.settings import Precision, Settings
-from knowlab.core.jobs.reporter import Reporter, Row, read_json, tracked
+from knowlab.core.jobs.reporter import Reporter, tracked
 from knowlab.core.science.models.checking import check_model
 from knowlab.core.science.models.devices import release_memory
 from knowlab.core.science.models.hub import GIGABYTE, MissingModel, Models, Pin
 from knowlab.core.science.models.loading import LanguageModel, weights_hash
+from knowlab.core.science.models.outputs import REVISIONS, RevisionRow
 from knowlab.core.specs.base import ModelSource
 from knowlab.core.specs.revisions import Revisions, listed, step_faults, step_in, steps_of
 
@@ -40,8 +41,7 @@ class Revision:
         return LanguageModel.load(self.folder, precision, self.tokenizer)
 
     @property
-    def record(self) -> Row:
-        """Its row in the table `revisions`."""
+    def record(self) -> RevisionRow:
         return {
             "revision": self.name,
             "commit": self.pinned.revision if self.pinned.hub else None,
@@ -66,11 +66,7 @@ class RevisionSweep:
         names = listed(revisions) or _all_with_steps(models, source, given_steps)
         steps = {name: step or 0 for name, step in steps_of(source, names, given_steps).items()}
         self._steps, self.size = steps, len(steps)
-        self._finished = {
-            row["revision"]: row["weights"]
-            for path in reporter.saved.paths("tables/revisions")
-            for row in read_json(reporter.saved, path)
-        }
+        self._finished = {row["revision"]: row["weights"] for row in REVISIONS.read(reporter.saved)}
         if source.folder:
             self._require_same_weights(source)
         left = sorted(steps.keys() - self._finished.keys(), key=steps.__getitem__)

@@ -1,11 +1,11 @@
-"""The two papers' figures, which a report shows beside a run at the paper's scale."""
+"""The paper's figures, which a report shows beside a run at the paper's scale."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from knowlab.core.jobs.outputs import Result
 from knowlab.core.jobs.reporter import Row
 from knowlab.core.kinds.train.spec import TrainSpec
-from knowlab.core.reports.results import Result
 from knowlab.core.specs.overlays import flattened
 
 Setting = tuple[float, float]
@@ -20,21 +20,6 @@ CONFIDENCE: dict[Setting | None, dict[str, tuple[float, float]]] = {
     (0.01, 0): {"trained": (0.997, 0.016), "unknown": (0.034, 1.236)},
 }
 CALIBRATION_SLOPE: dict[Setting | None, float] = {(0.01, 1): 0.33, (0, 1): 0.02}
-# Final-LR, Layer-LR and Layer-MLP at FTG, the same at LTE, then the two text controls.
-PROBE_NAMES = [
-    *(
-        f"{position}/{probe}"
-        for position in ("ftg", "lte")
-        for probe in ("final_lr", "layer_lr", "layer_mlp")
-    ),
-    "bag_of_words",
-    "embeddings",
-]
-PROBE_F1 = {
-    "meta-llama/Llama-3.1-8B": (0.841, 0.918, 0.920, 0.854, 0.947, 0.954, 0.653, 0.667),
-    "mistralai/Mistral-7B-v0.1": (0.844, 0.922, 0.933, 0.904, 0.958, 0.961, 0.660, 0.666),
-    "Qwen/Qwen2.5-7B": (0.835, 0.912, 0.926, 0.867, 0.935, 0.949, 0.680, 0.679),
-}
 SCALE = (
     "corpus.variant", "corpus.entities", "corpus.entities_per_document", "corpus.pools.",
     "architecture.layers", "architecture.width", "architecture.heads", "architecture.family",
@@ -49,17 +34,26 @@ def _scale(spec: Mapping[str, Any]) -> dict[str, Any]:
 _PAPERS_SCALE = _scale(TrainSpec().model_dump())
 
 
+def pretraining(result: Result) -> Mapping[str, Any]:
+    """The spec of the training run that it is, or that it builds on. Empty if there is none."""
+    return next((spec for spec in result.specs if spec["kind"] == "train"), {})
+
+
 def setting(result: Result, step: int) -> Setting | None:
     """None unless this is the end of a pretraining at the paper's scale."""
-    spec = result.pretraining
-    if not spec or result.kind == "post_train" or step != spec["training"]["steps"]:
+    spec = pretraining(result)
+    if (
+        not spec
+        or "post_train" in (each["kind"] for each in result.specs)
+        or step != spec["training"]["steps"]
+    ):
         return None
     is_papers = _scale(spec) == _PAPERS_SCALE
     return (spec["corpus"]["noise"], spec["corpus"]["zipf_alpha"]) if is_papers else None
 
 
-def final_metric(result: Result, metric: str, step: int) -> float | None:
-    if metric != "acc_icku" or result.spec.get("evaluation", {}).get("distractors") != 2:
+def final_acc_icku(result: Result, step: int) -> float | None:
+    if result.spec.get("evaluation", {}).get("distractors") != 2:
         return None
     key = setting(result, step)
     return FINAL_ACC_ICKU.get(key) if key else None
@@ -76,9 +70,3 @@ def confidence(result: Result, row: Row) -> Row:
 def calibration(result: Result, row: Row) -> Row:
     key = setting(result, row["step"])
     return {"published_slope": CALIBRATION_SLOPE[key]} if key in CALIBRATION_SLOPE else {}
-
-
-def probe_score(result: Result, row: Row) -> Row:
-    scores = PROBE_F1.get(result.spec["model"]["hub"]) if result.spec["passages"] else None
-    published = dict(zip(PROBE_NAMES, scores, strict=True)) if scores else {}
-    return {"published": published[row["probe"]]} if row["probe"] in published else {}

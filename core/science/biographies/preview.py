@@ -2,10 +2,9 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from knowlab.core.kinds.train.spec import TrainSpec
 from knowlab.core.science.biographies.corpus import Documents
 from knowlab.core.science.biographies.questions import QuestionSampler, Scenario
-from knowlab.core.science.biographies.settings import Attribute
+from knowlab.core.science.biographies.settings import Attribute, Batching, Corpus, Scenarios
 from knowlab.core.science.biographies.world import World
 
 
@@ -43,11 +42,13 @@ class Preview(BaseModel):
     """In the first step."""
 
 
-def preview(spec: TrainSpec, documents: int = 3) -> Preview:
-    world = World(spec.corpus)
+def preview(
+    corpus: Corpus, batching: Batching, scenarios: Scenarios, seed: int, documents: int
+) -> Preview:
+    world = World(corpus)
     text = world.pieces.text
-    pieces = Documents(world, spec.training, spec.seed).pieces(step=1)
-    sampler = QuestionSampler(world, spec.evaluation)
+    pieces = Documents(world, batching, seed).pieces(step=1)
+    sampler = QuestionSampler(world, scenarios)
     trained, unknown = sampler.trained_samples()[""][:1], sampler.unknown_sample()[:1]
     questions = [
         PreviewQuestion(

@@ -1,12 +1,13 @@
-"""Checks of a resolved spec against the writers and wikis that the operator has named."""
+"""Checks of a resolved spec against its parent, and the operator's writers and wikis."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
 from knowlab.core.basics.errors import Fault
 from knowlab.core.basics.settings import Settings
 from knowlab.core.kinds.probe.spec import ProbeSpec
+from knowlab.core.kinds.train.checks import checkpoint_faults
 from knowlab.core.specs.base import RunSpec
 
 WIKIMEDIA = re.compile(
@@ -16,8 +17,16 @@ WIKIMEDIA = re.compile(
 CONTACT = re.compile(r"\S@\S+\.\S|https?://\S")
 
 
-def service_faults(spec: RunSpec, settings: Settings) -> Iterator[Fault]:
-    if not (isinstance(spec, ProbeSpec) and spec.passages):
+def probe_faults(
+    spec: ProbeSpec, ancestors: Sequence[RunSpec], settings: Settings
+) -> Iterator[Fault]:
+    if ancestors:
+        yield from checkpoint_faults("/checkpoints", spec.checkpoints, ancestors[0])
+    yield from service_faults(spec, settings)
+
+
+def service_faults(spec: ProbeSpec, settings: Settings) -> Iterator[Fault]:
+    if not spec.passages:
         return
     for field, named in (("writer", settings.writers), ("wiki", settings.wikis)):
         if (name := getattr(spec.passages, field)) and name not in named:

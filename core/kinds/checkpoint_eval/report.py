@@ -1,0 +1,99 @@
+"""The tables of a checkpoint's analyses."""
+
+from knowlab.core.jobs.outputs import Chart, Metric, Table
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.kinds.train import published
+from knowlab.core.reports.charts import (
+    category,
+    figure,
+    fraction,
+    lines,
+    quantity,
+    source,
+    training_step,
+)
+from knowlab.core.science.arbitration.outputs import AttentionRow, BinRow, ConfidenceRow, LineRow
+
+PROBABILITY = Metric("probability", "Probability of the value's first token")
+ENTROPY = Metric("entropy", "Entropy at the value's first token", None)
+
+
+def _calibration_chart(rows: list[Row]) -> Chart:
+    rows = [row | {"when": f"step {row['step']:,}"} for row in rows]
+    axes = {
+        "x": fraction("confidence", "Confidence in the true value"),
+        "y": fraction("pref_pk", "Pref_PK"),
+        "color": category("run", legend={"columns": 1}),
+    }
+    size = {
+        "field": "count",
+        "type": "quantitative",
+        "scale": {"type": "sqrt", "range": [8, 160]},
+        "legend": None,
+    }
+    fit = {"regression": "pref_pk", "on": "confidence", "groupby": ["run", "attribute", "when"]}
+    layers = [
+        {
+            "mark": {"type": "point", "filled": True, "tooltip": True},
+            "encoding": {"size": size, "shape": category("when", legend={"columns": 1})},
+        },
+        {
+            "mark": {"type": "line", "clip": True},
+            "transform": [fit],
+            "encoding": {
+                "detail": {"field": "when"},
+                "strokeDash": {
+                    "condition": {"test": "datum.when == 'step 0'", "value": [5, 3]},
+                    "value": [1, 0],
+                },
+            },
+        },
+    ]
+    return figure(rows, {"encoding": axes, "layer": layers}, by="attribute", width=300, height=220)
+
+
+def _attention_chart(rows: list[Row]) -> Chart:
+    rows = [row | {"panel": f"{row['run']}, layer {row['layer']}"} for row in rows]
+    color = source("target", context="value in the context", memory="name in the cue")
+    view = lines(rows, training_step(), quantity("mass", "Attention mass"), color)
+    return figure(
+        rows,
+        view,
+        by="panel",
+        columns=min(4, len({row["layer"] for row in rows})),
+        width=220,
+        height=150,
+    )
+
+
+CONFIDENCE = Table(
+    "confidence",
+    ConfidenceRow,
+    "Confidence without a context (Table 1)",
+    "The probability and the entropy (nats) at the value's first token, "
+    "and the whole value's probability.",
+    beside=published.confidence,
+)
+CALIBRATION = Table(
+    "calibration",
+    BinRow,
+    "Preference against confidence (Figures 6 and 8)",
+    "Entities in bins of equal width, at the last checkpoint; "
+    "a dot's area follows its bin's count. Dashes are before post-training.",
+    _calibration_chart,
+    is_last_step_only=True,
+)
+CALIBRATION_FIT = Table(
+    "calibration_fit",
+    LineRow,
+    "Calibration lines",
+    "A least-squares line through the bins' means.",
+    beside=published.calibration,
+)
+ATTENTION = Table(
+    "attention",
+    AttentionRow,
+    "Attention in the in-context test (Figure 15)",
+    "From the cue's last token, summed over the target's tokens and the layer's heads.",
+    _attention_chart,
+)

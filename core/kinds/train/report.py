@@ -1,0 +1,180 @@
+"""The figures of the three scenarios during training, which other kinds draw too."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from knowlab.core.jobs.outputs import Chart, Item, Metric, Result
+from knowlab.core.jobs.reporter import Row
+from knowlab.core.kinds.train import published
+from knowlab.core.reports import charts
+from knowlab.core.reports.averaging import (
+    INTERVALS,
+    Reading,
+    averaged,
+    by_condition,
+    by_step,
+    counted,
+    curves,
+    noting_lines,
+)
+from knowlab.core.reports.charts import (
+    category,
+    figure,
+    fraction,
+    lines,
+    quantity,
+    training_step,
+)
+from knowlab.core.science.arbitration.outputs import (
+    ACC_ICKU,
+    BOTH,
+    KNOWLEDGE_USE,
+    NEITHER,
+    PREF_GAP,
+    PREF_ICK,
+    PREF_PK,
+)
+
+LOSS = Metric("loss", "Loss", None)
+TOKENS = Metric("tokens", "Tokens seen", None)
+EXPOSURES = Metric("exposures_per_entity", "Exposures of an entity", None)
+OUTCOMES = (*KNOWLEDGE_USE, NEITHER)
+BLUE, ORANGE, GREY = *charts.PALETTE[:2], charts.PALETTE[-1]
+SOLID, DASHED, DOTTED = [1, 0], [5, 3], [2, 2]
+COLORS = dict(zip(OUTCOMES, [BLUE, ORANGE, BLUE, ORANGE, GREY], strict=True))
+DASHES = dict(zip(OUTCOMES, [SOLID, SOLID, DASHED, DASHED, DOTTED], strict=True))
+KEY = "Blue is the context and orange is memory; dashes are preferences under conflict."
+LOSS_POINTS = 200
+
+
+def knowledge_curves(name: str, when: str, results: Sequence[Result]) -> Iterator[Item]:
+    title, conditions = f"Knowledge use {when}", by_condition(results)
+    return curves(name, title, KEY, metric_panels, conditions, KNOWLEDGE_USE, _readings)
+
+
+training_curves = partial(knowledge_curves, "curves", "during training")
+
+
+def final(results: Sequence[Result]) -> Iterator[Item]:
+    conditions = by_condition(results)
+    rows = averaged(conditions, (*OUTCOMES, BOTH, PREF_GAP), _at_the_end)
+    # An answer can be both only under the rule that takes any mention, and most runs have none.
+    rows = [row for row in rows if row["value"] or row["metric"] != BOTH.title]
+    for row in rows:
+        run, has_one = counted(conditions[row["condition"]])[0], row["metric"] == ACC_ICKU.title
+        row["published"] = published.final_acc_icku(run, row["step"]) if has_one else None
+    if rows:
+        caption = (
+            "The last value of each run that succeeded, and the paper's where the scale is the "
+            f"paper's. {INTERVALS}"
+        )
+        yield noting_lines(Item("final", "At the end (Tables 2 and 3)", caption, rows), conditions)
+
+
+def by_frequency(results: Sequence[Result]) -> Iterator[Item]:
+    skewed = by_condition(result for result in results if result.spec["corpus"]["zipf_alpha"])
+    rows = [
+        row
+        for name, runs in skewed.items()
+        for tenth in ("top", "bottom")
+        for row in averaged(
+            {f"{name}, {tenth} tenth": runs},
+            [metric.slice(f"{tenth}10") for metric in KNOWLEDGE_USE],
+            _readings,
+        )
+    ]
+    if rows:
+        caption = f"The most and the least frequent tenth of the trained entities. {INTERVALS}"
+        chart = metric_panels(rows, columns=2)
+        item = Item("frequency_curves", "By frequency (Figure 5)", caption, rows, chart)
+        yield noting_lines(item, skewed)
+
+
+def by_noise(results: Sequence[Result]) -> Iterator[Item]:
+    """Only over a sweep of the noise, so that nothing else differs along a line."""
+
+    def at_its_noise(result: Result, metric: Metric) -> list[tuple[float, Reading]]:
+        return [(result.spec["corpus"]["noise"], last) for _, last in _at_the_end(result, metric)]
+
+    conditions = by_condition((r for r in results if "corpus.noise" in r.variation), "corpus.noise")
+    rows = averaged(conditions, [ACC_ICKU], at_its_noise, "noise")
+    if len({row["noise"] for row in rows}) > 1:
+        for row in rows:
+            runs = counted(conditions[row["condition"]])
+            run = next(run for run in runs if run.spec["corpus"]["noise"] == row["noise"])
+            row["step"] = run.spec["training"]["steps"]
+            row["published"] = published.final_acc_icku(run, row["step"])
+        x, y = quantity("noise", "Inconsistency noise"), fraction("value", "Acc_ICKU at the end")
+        view = lines(rows, x, y, category("condition"), points=True)
+        title = "In-context accuracy against noise (Figure 4, Table 2)"
+        item = Item("noise", title, INTERVALS, rows, figure(rows, view, width=380, height=220))
+        yield noting_lines(item, conditions, "noise")
+
+
+def loss(results: Sequence[Result]) -> Iterator[Item]:
+    def chart(rows: list[Row]) -> Chart:
+        y = quantity("value", "Loss (nats)", zero=False)
+        view = lines(rows, training_step(), y, category("condition", legend={"columns": 2}))
+        return figure(rows, view, width=460, height=220)
+
+    caption = f"The mean over each of {LOSS_POINTS} windows of steps."
+    conditions = by_condition(result for result in results if LOSS.name in result.series)
+    return curves("loss", "Training loss", caption, chart, conditions, [LOSS], _by_window)
+
+
+def styled(styles: Mapping[Metric, object], rows: Sequence[Row], **options: object) -> Chart:
+    titles = {row["metric"] for row in rows}
+    shown = {metric.title: style for metric, style in styles.items() if metric.title in titles}
+    return category("metric", scale={"domain": [*shown], "range": [*shown.values()]}, **options)
+
+
+def metric_panels(rows: list[Row], *, of_revisions: bool = False, columns: int = 0) -> Chart:
+    legend = {"symbolType": "stroke", "symbolSize": 500, "columns": 5}
+    view = lines(
+        rows,
+        charts.revision_step(rows) if of_revisions else training_step(),
+        fraction("value", "Fraction of questions"),
+        styled(COLORS, rows, legend=legend),
+        points=of_revisions,
+        strokeDash=styled(DASHES, rows),
+    )
+    return figure(rows, view, by="condition", columns=columns)
+
+
+def _readings(result: Result, metric: Metric) -> list[tuple[int, Reading]]:
+    if not (spec := published.pretraining(result)):
+        return list(by_step(result, metric))
+    # Where the scenarios ask about different numbers of entities, the smallest counts.
+    corpus, k = spec["corpus"], result.spec["evaluation"]["k"]
+    pool = corpus["entities"] // (10 if metric.name.endswith("10") else 1)
+    asked = min(pool, corpus["unknown_entities"], pool if k == "all" else k)
+    if metric != NEITHER:
+        return list(by_step(result, metric, asked))
+    # A trained model's answer is one value, so it is never both.
+    context = dict(result.points(PREF_ICK.name))
+    return [
+        (step, Reading(result, abs(round(1 - memory - context[step], 12)), {}, asked))
+        for step, memory in result.points(PREF_PK.name)
+        if step in context
+    ]
+
+
+def _at_the_end(result: Result, metric: Metric) -> list[tuple[int, Reading]]:
+    """No earlier revision stands in for a last one that is left out."""
+    if result.state != "succeeded" or (result.left_out and max(result.steps) in result.left_out):
+        return []
+    return _readings(result, metric)[-1:]
+
+
+def _by_window(result: Result, metric: Metric) -> Iterator[tuple[int, Reading]]:
+    steps, values = result.series[metric.name]["steps"], result.series[metric.name]["values"]
+    last_step = result.spec["training"]["steps"]
+    size = math.ceil(last_step / LOSS_POINTS)
+    for start in range(0, len(steps), size):
+        window = values[start : start + size]
+        count = len(window)
+        step = steps[start + count - 1]
+        # A window that a run stopped in would be a point of that run alone.
+        if count == size or step == last_step:
+            yield step, Reading(result, sum(window) / count, {})
