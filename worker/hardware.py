@@ -1,4 +1,4 @@
-"""This host's GPUs and CPU, and whether someone else is using a GPU."""
+"""The GPUs and the CPU that a worker offers, and whether someone else is using a GPU."""
 
 import fcntl
 import logging
@@ -6,14 +6,15 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
 import pynvml
 
 from knowlab.core.basics.settings import Settings
 from knowlab.core.store.policy import Device
+from knowlab.worker import allocation
 
 log = logging.getLogger(__name__)
 CHECK_SECONDS = 300
@@ -31,6 +32,7 @@ class Card(NamedTuple):
     used_bytes: int = 0
     fault: str = ""
     """Why NVML can't describe it. Such a card still has its place among the indices."""
+    is_forbidden: bool = False
 
 
 def read_cards() -> list[Card]:
@@ -55,7 +57,8 @@ def _read_card(index: int) -> Card:
 
 
 def _unanswered(uuid: str, error: Exception) -> Card:
-    return Card(uuid, fault=f"NVML answers: {error}")
+    is_forbidden = isinstance(error, pynvml.NVMLError_NoPermission)
+    return Card(uuid, fault=f"NVML answers: {error}", is_forbidden=is_forbidden)
 
 
 def visible(cards: list[Card], setting: str | None) -> list[Card]:
@@ -75,10 +78,25 @@ def visible(cards: list[Card], setting: str | None) -> list[Card]:
     return list(dict.fromkeys(chosen))
 
 
+def allotted(cards: list[Card]) -> list[Card]:
+    """The visible cards. In a Slurm job they are the job's own, whatever else can be seen."""
+    setting, granted = os.environ.get("CUDA_VISIBLE_DEVICES"), allocation.slurm_gpus()
+    if not allocation.slurm_job():
+        return visible(cards, setting)
+    if not granted:  # Slurm then leaves the variable unset, which to CUDA means all.
+        return visible(cards, setting or "")
+    permitted = [card for card in cards if not card.is_forbidden]
+    if len(permitted) <= len(granted):
+        # A control group keeps the job from the other cards, and its own count from 0.
+        return visible(permitted, setting)
+    own = visible(cards, ",".join(granted))
+    return [card for card in visible(cards, setting) if card in own]
+
+
 def usable_cards() -> list[Card]:
-    """The visible cards that a job could compute on. The log says why any other is left out."""
+    """The allotted cards that a job could compute on. The log says why any other is left out."""
     try:
-        cards = visible(read_cards(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+        cards = allotted(read_cards())
     except pynvml.NVMLError as error:
         log.warning("No GPU is offered: NVML answers: %s", error)
         return []
@@ -110,16 +128,13 @@ def find_devices(worker: str, settings: Settings) -> list[Device]:
         )
         for card in usable_cards()
     ]
-    if threads := _cores() if settings.cpu_threads is None else settings.cpu_threads:
-        devices.append(
-            Device(worker, "cpu", "CPU", False, psutil.virtual_memory().total / GIGABYTE, threads)
-        )
+    threads = allocation.cores() if settings.cpu_threads is None else settings.cpu_threads
+    if allocation.slurm_job():
+        threads = min(threads, allocation.cores())
+    if threads:
+        memory_gb = allocation.memory_bytes() / GIGABYTE
+        devices.append(Device(worker, "cpu", "CPU", False, memory_gb, threads))
     return devices
-
-
-def _cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return allowed or 1
 
 
 class CardLock:
@@ -127,7 +142,7 @@ class CardLock:
 
     def __init__(self, uuid: str) -> None:
         self._uuid, self._last_fault = uuid, ""
-        self._file = os.open(LOCK_FOLDER / f"knowlab-{uuid}.lock", os.O_RDONLY | os.O_CREAT, 0o644)
+        self._file = _open_for_all(LOCK_FOLDER / f"knowlab-{uuid}.lock")
 
     def acquire(self) -> bool:
         """False if another worker or an outside process has the card, or it no longer answers."""
@@ -146,6 +161,14 @@ class CardLock:
         except pynvml.NVMLError as error:
             return _unanswered(self._uuid, error)
         return cards.get(self._uuid, Card(self._uuid, fault="NVML no longer finds it"))
+
+
+def _open_for_all(file: Path) -> int:
+    """On a cluster, a card's next worker may be another user's."""
+    with suppress(FileExistsError):  # In /tmp, Linux refuses O_CREAT on another user's file.
+        file.touch(exist_ok=False)
+        file.chmod(0o644)
+    return os.open(file, os.O_RDONLY)
 
 
 def try_lock(descriptor: int) -> bool:

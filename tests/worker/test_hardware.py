@@ -1,5 +1,6 @@
 """GPUs are played by a stand-in for NVML here: the driver's own answers have not been tested."""
 
+import os
 import secrets
 from types import SimpleNamespace
 
@@ -35,7 +36,8 @@ def cards(monkeypatch, tmp_path):
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(cards))
     monkeypatch.setattr(hardware, "torch_fault", lambda _: "")
     monkeypatch.setattr(hardware, "LOCK_FOLDER", tmp_path)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for name in ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS"):
+        monkeypatch.delenv(name, raising=False)
     return cards
 
 
@@ -49,6 +51,46 @@ def refuse():
 )
 def test_cuda_visible_devices_is_read_as_cuda_reads_it(cards, setting, indices):
     assert visible(cards, setting) == [cards[index] for index in indices]
+
+
+@pytest.mark.parametrize(
+    ("others", "granted", "setting", "indices"),
+    [
+        ("open", "1,2", "1,2", [1, 2]),
+        ("open", "1,2", "2", [2]),
+        ("open", "1", None, [1]),
+        ("open", "1", "0,1,2", [1]),  # As a shell's profile might set it.
+        ("open", "", None, []),
+        ("open", "", "0,1", [0, 1]),  # A cluster that gives out whole nodes, and no cards.
+        ("hidden", "2", "0", [2]),
+        ("hidden", "1,2", "0,1", [1, 2]),
+        ("forbidden", "2", "0", [2]),
+        ("forbidden", "1,2", "1", [2]),
+    ],
+)
+def test_a_slurm_job_offers_only_its_own_cards(
+    cards, monkeypatch, others, granted, setting, indices
+):
+    expected = [cards[index] for index in indices]
+    for index in reversed(range(len(cards))):
+        if str(index) not in granted and others == "hidden":
+            del cards[index]
+        elif str(index) not in granted and others == "forbidden":
+            cards[index] = cards[index]._replace(fault="HandleByIndex")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    for name, value in {"SLURM_JOB_GPUS": granted, "CUDA_VISIBLE_DEVICES": setting}.items():
+        if value:
+            monkeypatch.setenv(name, value)
+    assert usable_cards() == expected
+
+
+def test_another_user_can_open_a_cards_lock(cards, tmp_path):
+    umask = os.umask(0o077)
+    try:
+        CardLock(cards[0].uuid)
+    finally:
+        os.umask(umask)
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.glob("*.lock")] == [0o644]
 
 
 def test_two_workers_of_a_host_never_hold_one_card(cards):
