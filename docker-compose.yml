@@ -3,7 +3,9 @@
 #   docker compose --profile gpu up -d    and a worker for this host's GPUs
 name: knowlab
 
-x-knowlab: &knowlab
+# Each setting in .env reaches the API and the workers, but for those that this section fixes.
+x-environment: &environment
+  KNOWLAB_HOME: /home/knowlab/.knowlab
   KNOWLAB_DATABASE_URL: postgresql://knowlab:${POSTGRES_PASSWORD:?set it in .env}@postgres/knowlab
   KNOWLAB_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
   KNOWLAB_S3_BUCKET: knowlab
@@ -12,32 +14,42 @@ x-knowlab: &knowlab
   AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set it in .env}
   AWS_DEFAULT_REGION: us-east-1
   AWS_EC2_METADATA_DISABLED: "true"
+  KNOWLAB_MODEL_FOLDER: ${KNOWLAB_MODEL_FOLDER:+/models}
+  # These may come from the shell too.
   KNOWLAB_WEBHOOK_URL: ${KNOWLAB_WEBHOOK_URL:-}
   KNOWLAB_WRITERS: ${KNOWLAB_WRITERS:-}
   KNOWLAB_WIKIS: ${KNOWLAB_WIKIS:-}
   KNOWLAB_WIKI_CONTACT: ${KNOWLAB_WIKI_CONTACT:-}
+  HF_TOKEN: ${HF_TOKEN:-}
+
+x-env-file: &env-file [{ path: .env, required: false }]
+
+# Without a model folder, an empty volume stands in for it.
+x-models: &models "${KNOWLAB_MODEL_FOLDER:-no-models}:/models:ro"
 
 x-worker-environment: &worker-environment
-  <<: *knowlab
-  HF_TOKEN: ${HF_TOKEN:-}
+  <<: *environment
+  KNOWLAB_ADMIN_TOKEN: ""
 
 x-worker: &worker
   build: { context: ., dockerfile: Dockerfile.worker }
+  env_file: *env-file
   environment: *worker-environment
   init: true
-  # A drained worker exits with 0, and stays down.
-  restart: on-failure
+  restart: unless-stopped # After `knowlab drain` too. `docker compose stop` drains it for good.
   stop_grace_period: 150s # Longer than KNOWLAB_STOP_GRACE_SECONDS, so that checkpoints are saved.
-  volumes: ["worker:/home/knowlab"]
+  volumes: ["worker:/home/knowlab", *models]
   depends_on:
     api: { condition: service_healthy }
 
 services:
   api:
     build: { context: ., dockerfile: Dockerfile.api }
+    env_file: *env-file
     environment:
-      <<: *knowlab
+      <<: *environment
       KNOWLAB_ADMIN_TOKEN: ${KNOWLAB_ADMIN_TOKEN:?set it in .env}
+    volumes: [*models]
     ports: ["${API_ADDRESS:-127.0.0.1}:8000:8000"]
     restart: unless-stopped
     depends_on:
@@ -73,7 +85,7 @@ services:
 
   redis:
     image: valkey/valkey:9
-    # It carries wake-ups only, so nothing is saved.
+    # The database has all that matters, so nothing is saved.
     command: [valkey-server, --save, "", --requirepass, "${REDIS_PASSWORD:?set it in .env}"]
     ports: ["${LAB_ADDRESS:-127.0.0.1}:6379:6379"]
     restart: unless-stopped
@@ -104,3 +116,4 @@ volumes:
   postgres:
   s3:
   worker:
+  no-models:

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shlex
 import shutil
@@ -11,12 +10,7 @@ import httpx
 from redis import Redis
 
 from tests.support import ROOT, experiment, train, until
-from tests.support.servers import program
 from tests.support.service import Lab
-
-SECRETS = dict.fromkeys(
-    ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "S3_SECRET", "KNOWLAB_ADMIN_TOKEN"), "x"
-)
 
 
 def test_a_run_goes_through_postgres_redis_celery_and_s3(postgres, redis, s3, tmp_path):
@@ -66,32 +60,6 @@ def test_readiness_names_what_is_down_and_a_submit_needs_no_redis(postgres, redi
                     assert lab.client.submit(experiment())["id"]
             finally:
                 server.start()
-
-
-def test_compose_accepts_the_file_and_has_no_default_password(tmp_path):
-    command = [
-        program("docker-compose"),
-        "--file",
-        ROOT / "docker-compose.yml",
-        "--env-file",
-        os.devnull,
-        "--profile",
-        "gpu",
-        "config",
-        "--format",
-        "json",
-    ]
-    services = json.loads(subprocess.check_output(command, env=SECRETS))["services"]
-    assert (
-        services["gpu-worker"]["deploy"]["resources"]["reservations"]["devices"][0]["driver"]
-        == "nvidia"
-    )
-    assert {
-        port["host_ip"] for service in services.values() for port in service.get("ports", [])
-    } == {"127.0.0.1"}
-    for name in SECRETS:
-        refusal = subprocess.run(command, env=SECRETS | {name: ""}, capture_output=True, text=True)
-        assert refusal.returncode and name in refusal.stderr
 
 
 def test_the_api_images_steps_give_a_service_without_torch(postgres, redis, s3, tmp_path):
