@@ -38,6 +38,13 @@ class MissingModel(JobFailed):
         super().__init__("missing_model", message)
 
 
+def _not_cached(what: str) -> MissingModel:
+    return MissingModel(
+        f"The hub is switched off, and its cache has no {what}. "
+        "`knowlab fetch SPEC` fills it, on a host that reaches the hub"
+    )
+
+
 class _RateLimited(Exception):
     def __init__(self, headers: Any) -> None:
         limit = parse_ratelimit_headers(headers)
@@ -72,18 +79,18 @@ class HubClient:
     def revisions(self, repository: str) -> list[str]:
         if hub.constants.HF_HUB_OFFLINE:
             if not (cached := CachedRepository(repository).revisions()):
-                raise MissingModel(f"The hub is switched off, and its cache has no {repository}")
+                raise _not_cached(repository)
             return cached
         refs = self._patiently(lambda: hub.list_repo_refs(repository), repository)
-        return [ref.name for ref in refs.branches + refs.tags]
+        names = [ref.name for ref in refs.branches + refs.tags]
+        CachedRepository(repository).list_revisions(names)
+        return names
 
     def files(self, repository: str, revision: str) -> tuple[str, Sizes]:
         """A revision's commit and files. Some mirrors list no sizes."""
         if hub.constants.HF_HUB_OFFLINE:
             if not (folder := CachedRepository(repository).snapshot(revision)):
-                raise MissingModel(
-                    f"The hub is switched off, and its cache has no {repository} at {revision}"
-                )
+                raise _not_cached(f"{repository} at {revision}")
             return folder.name, {file.name: file.stat().st_size for file in folder.iterdir()}
         info = self._patiently(
             lambda: hub.model_info(repository, revision=revision, files_metadata=True, timeout=30),
@@ -101,7 +108,13 @@ class HubClient:
     def download(
         self, repository: str, commit: str, names: Sequence[str], into: Path | None = None
     ) -> Path:
-        """The folder that has these files: `into`, or else one in the cache."""
+        """The folder that has these files. Unless the cache has them all, it is any `into`."""
+        cached = CachedRepository(repository)
+        cached.remove_orphans()
+        if folder := cached.folder_with(commit, names):
+            return folder
+        if hub.constants.HF_HUB_OFFLINE:
+            raise _not_cached(f"whole copy of {repository} at {commit}")
         stop_if_abandoned = self.stop_if_abandoned
 
         class Bar(tqdm):
@@ -117,8 +130,6 @@ class HubClient:
                 f"{name} of {repository}",
             )
 
-        cached = CachedRepository(repository)
-        cached.remove_orphans()
         self._downloaded.add(cached)
         with ThreadPoolExecutor(4) as threads, self.abandoned_on_a_stop():
             paths = list(threads.map(fetch, names))
