@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-SERVERS := postgresql valkey-server seaweedfs docker-compose
+SERVERS := postgresql valkey-server seaweedfs docker-compose rclone
 
 .PHONY: install demo test lint faults bench servers constraints
 
@@ -18,7 +18,7 @@ install: .venv/.installed
 	touch $@
 
 servers:
-	@if [ -x .servers/bin/weed ]; then :; \
+	@if [ -x .servers/bin/rclone ]; then :; \
 	elif command -v micromamba >/dev/null; then \
 		micromamba create --yes --quiet --prefix "$(CURDIR)/.servers" --channel conda-forge $(SERVERS); \
 	else echo "Without micromamba, the tests that need these are skipped: $(SERVERS)"; fi

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from knowlab.core.basics.errors import Fault, Invalid, KnowlabError, Unavailable
 from knowlab.core.basics.hashing import file_hash
 from knowlab.core.basics.proxies import http_client
 from knowlab.credentials import find_credentials
+from knowlab.destinations import Delivery, receiving
 
 Json = dict[str, Any]
 ENDED = ("succeeded", "failed", "cancelled")
@@ -125,16 +126,34 @@ class Client:
             return self.post("/datasets", params=params, content=content)
 
     def download(self, run_id: str, folder: Path | str, under: str = "") -> list[Path]:
-        """A run's artifacts, or those under one path. A file that is there already is kept."""
-        items = self.get(f"/runs/{run_id}/artifacts", under=under)["items"]
-        return [self.download_artifact(run_id, artifact, Path(folder)) for artifact in items]
+        """A run's artifacts, or those under one path. A file that is there already is kept.
 
-    def download_artifact(self, run_id: str, artifact: Json, folder: Path) -> Path:
-        file: Path = folder / artifact["path"]
-        if not file.resolve().is_relative_to(folder.resolve()):
-            raise Invalid(f"The artifact {artifact['path']!r} would land outside {folder}")
-        if file.is_file() and file_hash(file) == artifact["sha256"]:
-            return file
+        Another run's files in the folder move to its subfolder `earlier`.
+        """
+        items = self.get(f"/runs/{run_id}/artifacts", under=under)["items"]
+        return self.download_artifacts(run_id, items, Path(folder))
+
+    def download_artifacts(
+        self,
+        run_id: str,
+        artifacts: Sequence[Json],
+        folder: Path,
+        on_bytes: Callable[[int], object] = lambda _: None,
+    ) -> list[Path]:
+        if not (hashes := {artifact["path"]: artifact["sha256"] for artifact in artifacts}):
+            return []
+
+        def is_the_same(path: str) -> bool:
+            return (folder / path).is_file() and file_hash(folder / path) == hashes[path]
+
+        with receiving(folder, "artifacts", Delivery(run_id, [run_id], hashes), is_the_same):
+            for artifact in artifacts:
+                if not (file := folder / artifact["path"]).exists():
+                    self._fetch(run_id, artifact, file)
+                on_bytes(artifact["size"])
+        return [folder / path for path in hashes]
+
+    def _fetch(self, run_id: str, artifact: Json, file: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         partial = file.with_name(f"{file.name}.knowlab-part")
         response = self.request(
@@ -145,7 +164,7 @@ class Client:
         if file_hash(partial) != artifact["sha256"]:
             partial.unlink()
             raise Unavailable(f"{artifact['path']} came with another SHA-256 than the run recorded")
-        return partial.replace(file)
+        partial.replace(file)
 
     def events(self, run_id: str, *types: str) -> Iterator[tuple[str, Json]]:
         """A run's events until it ends, through restarts of the service."""

@@ -13,7 +13,7 @@ import uvicorn
 from knowlab.api.app import create_app
 from knowlab.core.basics.errors import Conflict, Invalid, Unavailable
 from knowlab.core.basics.settings import Settings
-from knowlab.core.store import housekeeping, pool, users
+from knowlab.core.store import housekeeping, ownership, pool, users
 from knowlab.core.store.database import Database
 from knowlab.core.store.objects import objects_of
 from knowlab.core.store.outages import patiently
@@ -27,7 +27,7 @@ def prepare(settings: Settings) -> Database:
     """Migrate the database and make the bucket, waiting for servers that are starting too."""
     database = Database(settings)
     patiently(lambda: migrate(database), START_PATIENCE_SECONDS)
-    patiently(objects_of(settings).prepare, START_PATIENCE_SECONDS)
+    patiently(lambda: ownership.bind(database, objects_of(settings)), START_PATIENCE_SECONDS)
     return database
 
 

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from knowlab.core.basics.hashing import file_hash
 from knowlab.core.basics.settings import Settings
 from knowlab.core.jobs.reporter import Files
-from knowlab.core.store import artifacts, events
+from knowlab.core.store import artifacts, events, ownership, quotas
 from knowlab.core.store.artifacts import Upload
 from knowlab.core.store.database import Database
 from knowlab.core.store.events import Series
@@ -21,7 +21,7 @@ from knowlab.core.store.files import StoredFiles
 from knowlab.core.store.objects import objects_of
 from knowlab.core.store.outages import Result, patiently
 from knowlab.core.store.queue import Lease, fenced
-from knowlab.core.store.tables import Object, Run
+from knowlab.core.store.tables import Attempt, Object, Run
 
 FLUSH_SECONDS = 0.5
 
@@ -45,7 +45,6 @@ class StoreReporter:
         self._series: Series = {}
         self._progress: Object | None = None
         self._stage_start = ("", 0, 0.0)
-        self._commit_count = 0
         self._writes: queue.Queue[Callable[[], None]] = queue.Queue()
         threading.Thread(target=self._write_for_ever, args=[on_failure], daemon=True).start()
 
@@ -143,8 +142,8 @@ class StoreReporter:
         self.write(partial(self._record, series))
 
     def _write_commit(self, files: dict[str, Path], drop: Sequence[str], series: Series) -> None:
-        self._commit_count += 1
-        prefix = f"{artifacts.attempt_prefix(*self.lease)}{self._commit_count}/"
+        stamp = files and self.retry(partial(ownership.next_stamp, self.database, self._objects))
+        prefix = f"{artifacts.attempt_prefix(*self.lease)}{stamp}/"
         uploads = []
         for path, file in files.items():
             uploads.append(Upload(path, prefix + path, file.stat().st_size, file_hash(file)))
@@ -157,6 +156,12 @@ class StoreReporter:
             run.committed_event, run.lost_attempts = run.last_event, 0
 
         self.write(record)
+        # Afterwards, so that no work is lost: a retry goes on from this commit.
+        if uploads and not self.stop_requested:
+            self.read(self._require_room)
+
+    def _require_room(self, session: Session) -> None:
+        quotas.require_room(session, session.get_one(Attempt, tuple(self.lease)).owner)
 
     def _record(self, series: Series, session: Session, run: Run) -> None:
         events.append_metrics(session, run, series)

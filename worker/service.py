@@ -18,6 +18,7 @@ from knowlab.core.basics.settings import Settings
 from knowlab.core.store import housekeeping, pool, queue
 from knowlab.core.store.database import Database
 from knowlab.core.store.objects import objects_of
+from knowlab.core.store.ownership import require_own_store
 from knowlab.core.store.policy import Device
 from knowlab.core.store.schema import require_current_schema
 from knowlab.worker.hardware import CardLock, find_devices
@@ -40,6 +41,7 @@ class Worker:
         self._settings, self._experiment_id = settings, experiment_id
         self._database = Database(settings)
         require_current_schema(self._database)
+        require_own_store(self._database, objects_of(settings))
         self.name = f"{socket.gethostname()}-{secrets.token_hex(2)}"
         self._devices = find_devices(self.name, settings)
         self._locks = {device.id: CardLock(device.id) for device in self._devices if device.is_gpu}

@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from knowlab.api.context import Service
+from knowlab.api.context import Caller, Service, require_owner
 from knowlab.api.problems import problem
 from knowlab.api.routes.history import ExistingRun
 from knowlab.api.schemas.runs import Artifacts, Examples
 from knowlab.api.views import BINARY, PageCursor, PageSize
 from knowlab.core.basics.errors import Invalid, NotFound
-from knowlab.core.store import artifacts
+from knowlab.core.store import artifacts, experiments, runs
 
 router = APIRouter(tags=["artifacts"])
 FILTER_COLUMNS = ("scenario", "attribute", "outcome", "set", "source", "verdict")
@@ -73,6 +73,23 @@ def download_artifact(
     return StreamingResponse(
         chain(first, chunks), 206 if wanted else 200, headers, "application/octet-stream"
     )
+
+
+@router.delete("/runs/{run_id}/checkpoints", status_code=204)
+def drop_run_checkpoints(service: Service, caller: Caller, run_id: str) -> None:
+    """Free an ended run's checkpoints. Its numbers stay, and nothing can build on it any more."""
+    with service.database.changing_queue() as session:
+        run = runs.find(session, run_id, lock=True)
+        require_owner(caller, run.owner)
+        runs.drop_checkpoints(session, [run])
+
+
+@router.delete("/experiments/{experiment_id}/checkpoints", status_code=204)
+def drop_experiment_checkpoints(service: Service, caller: Caller, experiment_id: str) -> None:
+    """Free the checkpoints of all its runs, or of none if one of them is still needed."""
+    with service.database.changing_queue() as session:
+        require_owner(caller, experiments.find(session, experiment_id).owner)
+        runs.drop_checkpoints(session, runs.of_experiment(session, experiment_id, lock=True))
 
 
 @router.get("/runs/{run_id}/examples")

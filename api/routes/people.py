@@ -3,14 +3,16 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
-from sqlalchemy import select
 
 from knowlab.api.context import Caller, Service, require_admin, require_owner
 from knowlab.api.schemas.people import (
     CreatedToken,
     CreatedUser,
+    DisabledUser,
     NewToken,
     NewUser,
+    RunStorage,
+    Storage,
     Token,
     Tokens,
     User,
@@ -18,9 +20,8 @@ from knowlab.api.schemas.people import (
     Users,
     UserUsage,
 )
-from knowlab.core.basics.errors import Conflict, NotFound
-from knowlab.core.store import tables, users
-from knowlab.core.store.database import now
+from knowlab.core.jobs.outputs import label_of
+from knowlab.core.store import quotas, tables, users
 
 router = APIRouter(tags=["people"])
 
@@ -38,17 +39,17 @@ def list_users(
         float | None, Query(gt=0, le=36_500, description="Count use in this many past days only.")
     ] = None,
 ) -> Users:
-    """Everyone, with their GPU hours."""
+    """Everyone, with their GPU hours and their storage."""
     with service.database.reading() as session:
-        usage = users.usage(session, since=now(session) - days * 86_400 if days else 0)
-        everyone = session.scalars(select(tables.User).order_by(tables.User.name))
+        hours, stored = users.usage(session, days), quotas.used_bytes(session)
         return Users(
             items=[
                 UserUsage(
                     **dict(User.model_validate(user)),
-                    **usage.get(user.name, users.Usage())._asdict(),
+                    **hours.get(user.name, users.Usage())._asdict(),
+                    stored_gb=stored.get(user.name, 0) / quotas.GB,
                 )
-                for user in everyone
+                for user in users.everyone(session)
             ]
         )
 
@@ -57,38 +58,64 @@ def list_users(
 def create_user(service: Service, new: NewUser) -> CreatedUser:
     """Add a member, with a first token. For admins."""
     with service.database.changing_queue() as session:
-        if session.get(tables.User, new.name):
-            raise Conflict(
-                f"There is a user named {new.name!r} already; issue them a new token instead"
-            )
-        session.add(tables.User(**new.model_dump()))
-        session.flush()
-        return CreatedUser(
-            **new.model_dump(), token=users.issue_token(session, new.name, "first")[1]
-        )
+        user = users.add(session, **new.model_dump())
+        _, secret = users.issue_token(session, user.name, "first")
+        return CreatedUser(**dict(User.model_validate(user)), token=secret)
 
 
 @router.patch("/users/{name}", dependencies=[Depends(require_admin)])
 def update_user(service: Service, name: str, change: UserChange) -> User:
-    """Set a member's role, share or quota. For admins."""
+    """Set a member's role, share or quotas. For admins."""
     with service.database.changing_queue() as session:
-        user = users.find(session, name)
-        for field, value in change.model_dump(exclude_unset=True).items():
-            setattr(user, field, value)
-        if name == users.ADMIN and not user.is_admin:
-            raise Conflict("The first admin stays one, so that the operator can always get back in")
+        user = users.change(session, name, change.model_dump(exclude_unset=True))
     service.wake_workers()
     return User.model_validate(user)
+
+
+@router.post("/users/{name}/disable", dependencies=[Depends(require_admin)])
+def disable_user(service: Service, name: str) -> DisabledUser:
+    """Revoke a member's tokens and cancel their runs. Their results stay. For admins."""
+    with service.database.changing_queue() as session:
+        user, cancelled = users.disable(session, name)
+    return DisabledUser(**dict(User.model_validate(user)), cancelled=[run.id for run in cancelled])
+
+
+@router.post("/users/{name}/enable", dependencies=[Depends(require_admin)])
+def enable_user(service: Service, name: str) -> CreatedUser:
+    """Let a member back in, with a new token. For admins."""
+    with service.database.changing_queue() as session:
+        user = users.change(session, name, {"is_disabled": False})
+        _, secret = users.issue_token(session, name, "enabled")
+        return CreatedUser(**dict(User.model_validate(user)), token=secret)
+
+
+@router.get("/users/{name}/storage")
+def get_storage(service: Service, name: str) -> Storage:
+    """A member's storage against their quota, and the runs that take it."""
+    with service.database.reading() as session:
+        user = users.find(session, name)
+        stored = quotas.used_bytes(session, tables.Run.owner == name).get(name, 0)
+        return Storage(
+            storage_gb=user.storage_gb,
+            stored_gb=stored / quotas.GB,
+            expected_gb=quotas.promised_bytes(session, name) / quotas.GB,
+            runs=[
+                RunStorage(
+                    id=run.id,
+                    label=label_of(run.name, run.variation),
+                    state=run.state,
+                    stored_gb=size / quotas.GB,
+                )
+                for run, size in quotas.bytes_by_run(session, name)
+            ],
+        )
 
 
 @router.get("/tokens")
 def list_tokens(service: Service, caller: Caller) -> Tokens:
     """Your tokens; for an admin, everyone's."""
-    query = select(tables.Token).order_by(tables.Token.created_at)
-    if not caller.is_admin:
-        query = query.filter_by(owner=caller.name)
     with service.database.reading() as session:
-        return Tokens.model_validate({"items": session.scalars(query).all()})
+        return Tokens.model_validate({"items": users.tokens_of(session, caller)})
 
 
 @router.post("/tokens", status_code=201)
@@ -96,8 +123,8 @@ def create_token(service: Service, caller: Caller, new: NewToken) -> CreatedToke
     """Issue a named token."""
     owner = new.owner or caller.name
     require_owner(caller, owner)
-    with service.database.writing() as session:
-        token, secret = users.issue_token(session, users.find(session, owner).name, new.name)
+    with service.database.changing_queue() as session:
+        token, secret = users.issue_token(session, owner, new.name)
         return CreatedToken(**dict(Token.model_validate(token)), token=secret)
 
 
@@ -105,7 +132,6 @@ def create_token(service: Service, caller: Caller, new: NewToken) -> CreatedToke
 def revoke_token(service: Service, caller: Caller, token_id: str) -> None:
     """The token stops working at once."""
     with service.database.writing() as session:
-        if (token := session.get(tables.Token, token_id)) is None:
-            raise NotFound(f"No token has the id {token_id!r}")
+        token = users.find_token(session, token_id)
         require_owner(caller, token.owner)
-        token.revoked_at = token.revoked_at or now(session)
+        users.revoke(session, token)

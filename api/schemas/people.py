@@ -8,10 +8,12 @@ from pydantic import ConfigDict, Field, StringConstraints
 from knowlab.api.schemas import Schema
 from knowlab.api.schemas.runs import Run
 from knowlab.core.specs.base import Name, Section
+from knowlab.core.store.tables import DEFAULT_STORAGE_GB, State
 
 UserName = Annotated[str, StringConstraints(max_length=64, pattern=r"^\w[\w.@' -]*$")]
 Share = Annotated[float, Field(ge=0.01, le=1000)]
 Quota = Annotated[int, Field(ge=0, le=100_000)]
+Gigabytes = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class NewUser(Section):
@@ -27,6 +29,8 @@ class NewUser(Section):
     """Their weight in the fair share."""
     quota: Quota | None = None
     """How many of their runs may run at once. Null is no limit."""
+    storage_gb: Gigabytes | None = DEFAULT_STORAGE_GB
+    """How much their runs may store. Null is no limit."""
 
 
 class UserChange(Section):
@@ -38,6 +42,8 @@ class UserChange(Section):
     """Their weight in the fair share."""
     quota: Quota | None = Field(default_factory=type(None))
     """How many of their runs may run at once. Null is no limit."""
+    storage_gb: Gigabytes | None = Field(default_factory=type(None))
+    """How much their runs may store. Null is no limit."""
 
 
 class User(Schema):
@@ -51,10 +57,21 @@ class User(Schema):
     """Their weight in the fair share."""
     quota: int | None
     """How many of their runs may run at once."""
+    storage_gb: float | None
+    """How much their runs may store."""
+    is_disabled: bool
+    """They have left, and can't sign in."""
+
+
+class DisabledUser(User):
+    """A member who has left."""
+
+    cancelled: list[str]
+    """The ids of their runs that had not ended. A running one saves a checkpoint first."""
 
 
 class CreatedUser(User):
-    """A new member, with their first token."""
+    """A member, with a new token."""
 
     token: str
     """It is shown only this once."""
@@ -67,6 +84,34 @@ class UserUsage(User):
     """A shared card counts by the part held."""
     cpu_hours: float
     """Thread hours of runs without a GPU."""
+    stored_gb: float
+    """What their runs store now."""
+
+
+class RunStorage(Schema):
+    """What one run stores."""
+
+    id: str
+    """The run."""
+    label: str
+    """Its name, with its swept values."""
+    state: State
+    """Only an ended run's checkpoints can be dropped."""
+    stored_gb: float
+    """With the files that it shares with other runs."""
+
+
+class Storage(Schema):
+    """A member's use of the store."""
+
+    storage_gb: float | None
+    """Their quota. Null is no limit."""
+    stored_gb: float
+    """What their runs store now. A file that several of them share counts once."""
+    expected_gb: float
+    """What their queued and running runs are estimated to add."""
+    runs: list[RunStorage]
+    """Their largest, up to 1,000, largest first."""
 
 
 class Users(Schema):

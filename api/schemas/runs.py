@@ -96,6 +96,8 @@ class Run(Schema):
     """When its first attempt began."""
     finished_at: datetime | None
     """When it ended."""
+    checkpoints_dropped_at: datetime | None = None
+    """When its checkpoints were dropped, after which nothing can build on it."""
 
 
 class RunPage(Schema):

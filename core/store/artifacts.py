@@ -1,18 +1,20 @@
 """The rows that name a run's files, and the sweep that removes objects which no row names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, and_, delete, func, or_, select, true
+from sqlalchemy import ColumnElement, and_, delete, exists, func, or_, select, true
 from sqlalchemy.orm import Session
 
 from knowlab.core.basics.errors import NotFound
+from knowlab.core.store import ownership
 from knowlab.core.store.database import Database, now
 from knowlab.core.store.objects import Objects
 from knowlab.core.store.tables import Artifact, Attempt, Sweep
 
 SWEEP_RETRY_SECONDS = 20
 LATE_SWEEP_SECONDS = (60, 3600)
+CHECKPOINTS = "checkpoints"
 
 
 class Upload(NamedTuple):
@@ -42,6 +44,11 @@ def find(session: Session, run_id: str, path: str) -> Artifact:
     if artifact := session.get(Artifact, (run_id, path)):
         return artifact
     raise NotFound(f"Run {run_id} has no artifact {path!r}")
+
+
+def has_checkpoints(session: Session, run_id: str) -> bool:
+    found = exists().where(Artifact.run_id == run_id, is_under(CHECKPOINTS))
+    return bool(session.scalar(select(found)))
 
 
 def replace(session: Session, run_id: str, uploads: Sequence[Upload], drop: Sequence[str]) -> None:
@@ -83,10 +90,29 @@ def schedule_sweep_of_attempt(
 
 def schedule_sweep_of_runs(session: Session, run_ids: Sequence[str]) -> None:
     keys = session.scalars(select(Artifact.key).where(Artifact.run_id.in_(run_ids)))
-    schedule_sweep(session, (attempt_prefix(*key.split("/")[1:3]) for key in keys))
+    schedule_sweep(session, map(_attempt_prefix_of, keys))
+
+
+def schedule_sweep_of_store(database: Database, objects: Objects) -> None:
+    """But for the objects that a lab which has not been upgraded may keep in the same bucket."""
+    with database.reading() as session:
+        own = set(session.scalars(select(Attempt.run_id).distinct()))
+    prefixes = {
+        _attempt_prefix_of(key)
+        for key in objects.keys("runs/")
+        if key.split("/")[1] in own or ownership.stamp_of(key)[0] != ownership.UNNAMED
+    }
+    with database.writing() as session:
+        schedule_sweep(session, prefixes)
 
 
 def sweep(database: Database, objects: Objects) -> None:
+    ownership.report_in(database, objects)
+    with database.reading() as session:
+        if not session.scalar(select(exists().where(Sweep.due_at <= now(session)))):
+            return
+    if (is_removable := ownership.removable(database, objects)) is None:
+        return
     with database.writing() as session:
         due = session.scalars(
             select(Sweep)
@@ -98,9 +124,13 @@ def sweep(database: Database, objects: Objects) -> None:
             entry.due_at = now(session) + SWEEP_RETRY_SECONDS
     for entry in due:
         if not _is_being_written(database, entry.prefix):
-            _sweep_prefix(database, objects, entry.prefix)
+            _sweep_prefix(database, objects, entry.prefix, is_removable)
         with database.writing() as session:
             session.execute(delete(Sweep).where(Sweep.number == entry.number))
+
+
+def _attempt_prefix_of(key: str) -> str:
+    return attempt_prefix(*key.split("/")[1:3])
 
 
 def _is_being_written(database: Database, prefix: str) -> bool:
@@ -111,12 +141,14 @@ def _is_being_written(database: Database, prefix: str) -> bool:
         return not rest and attempt is not None and attempt.ended_at is None
 
 
-def _sweep_prefix(database: Database, objects: Objects, prefix: str) -> None:
-    keys = objects.keys(prefix)
+def _sweep_prefix(
+    database: Database, objects: Objects, prefix: str, is_removable: Callable[[str], bool]
+) -> None:
+    keys = list(filter(is_removable, objects.keys(prefix)))
     for start in range(0, len(keys), 1000):
         some = keys[start : start + 1000]
         with database.reading() as session:
             named = set(session.scalars(select(Artifact.key).where(Artifact.key.in_(some))))
         objects.delete([key for key in some if key not in named])
     if prefix.endswith("/"):
-        objects.abandon_uploads(prefix)
+        objects.abandon_uploads(prefix, is_removable)

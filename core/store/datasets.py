@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from knowlab.core.basics.errors import Conflict, NotFound
 from knowlab.core.jobs.planning import new_id
 from knowlab.core.store.database import now
+from knowlab.core.store.runs import WITHOUT_RESULT
 from knowlab.core.store.tables import Dataset, DatasetPage, Object, Run
 
 PAGE_ROWS = 1000
@@ -55,7 +56,9 @@ def read_rows(
 
 def remove(session: Session, dataset: Dataset) -> None:
     if run_id := session.scalar(
-        select(Run.id).where(cast(Run.spec, String).contains(f'"{dataset.id}"'))
+        select(Run.id).where(
+            cast(Run.spec, String).contains(f'"{dataset.id}"'), Run.state.not_in(WITHOUT_RESULT)
+        )
     ):
         raise Conflict(f"Run {run_id} reads this dataset; delete that first")
     session.delete(dataset)

@@ -12,7 +12,7 @@ from knowlab.core.basics.settings import Settings
 from knowlab.core.jobs.planning import PlannedRun, new_id, plan
 from knowlab.core.jobs.registry import KINDS, NewExperiment, read_resolved
 from knowlab.core.specs.overlays import merged
-from knowlab.core.store import artifacts, runs
+from knowlab.core.store import admission, artifacts, runs
 from knowlab.core.store.database import Database, now
 from knowlab.core.store.tables import Dataset, Event, Experiment, Run
 
@@ -79,6 +79,7 @@ def create(
             is_blocked=False,
             priority=each.options.priority,
             needs=each.spec.resources.model_dump_json(),
+            expected_bytes=admission.expected_bytes(each.spec),
             created_at=now(session),
             last_event=0,
         )
@@ -90,6 +91,7 @@ def create(
                 session, run, created.get(run.parent_id) or runs.find(session, run.parent_id)
             )
     session.flush()
+    admission.require_room(session, owner)
     return experiment, list(created.values())
 
 
@@ -97,6 +99,7 @@ def with_originals(
     session: Session, planned: Sequence[PlannedRun]
 ) -> list[tuple[PlannedRun, str | None, Run | None]]:
     """Each run with its fingerprint, and any finished run that can stand for it."""
+    admission.require_usable_parents(session, planned)
     found = []
     result_ids: dict[str, str] = {}  # The run that really computes each one's result.
     for run in planned:

@@ -11,14 +11,16 @@ from knowlab.core.basics.errors import Unavailable, first_line
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-# Named, not imported, so that an embedded job need not load them.
-S3_CLIENT_PACKAGES = ("boto3", "botocore", "s3transfer", "urllib3")
+
+
+class StoreAway(Exception):
+    """The object store gave no answer, or one that says to try again."""
 
 
 def is_outage(error: Exception) -> bool:
     if isinstance(error, DBAPIError):
         return isinstance(error, OperationalError | InternalError) or error.connection_invalidated
-    return type(error).__module__.partition(".")[0] in S3_CLIENT_PACKAGES
+    return isinstance(error, StoreAway)
 
 
 def patiently(action: Callable[[], Result], seconds: float) -> Result:

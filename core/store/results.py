@@ -21,7 +21,8 @@ def results_of(
     def specs(run: Run) -> list[Object]:
         if run.parent_id and run.parent_id not in known:
             known[run.parent_id] = runs.find(session, run.parent_id)
-        return [run.spec, *(specs(known[run.parent_id]) if run.parent_id else ())]
+        above = specs(known[run.parent_id]) if run.parent_id else run.deleted_ancestors
+        return [run.spec, *(above or ())]
 
     series, table_paths = events.read_series(session, list(known)), defaultdict(list)
     saved = select(Artifact.run_id, Artifact.path).where(

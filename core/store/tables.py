@@ -23,6 +23,7 @@ StopReason = Literal["cancelled", "preempted", "drained"]
 Outcome = Literal["succeeded", "failed", "lost", StopReason]
 EventType = Literal["state", "log", "metrics", "rewind"]
 Object = dict[str, Any]
+DEFAULT_STORAGE_GB = 1000.0
 
 
 class Table(DeclarativeBase):
@@ -50,6 +51,8 @@ class User(Table):
     is_admin: Mapped[bool] = mapped_column(default=False)
     share: Mapped[float] = mapped_column(default=1.0)
     quota: Mapped[int | None]
+    storage_gb: Mapped[float | None] = mapped_column(default=DEFAULT_STORAGE_GB)
+    is_disabled: Mapped[bool] = mapped_column(default=False, server_default=false())
     # Use that decays with time, as it stood at `recent_at`.
     recent_gpu_seconds: Mapped[float] = mapped_column(default=0.0)
     recent_cpu_seconds: Mapped[float] = mapped_column(default=0.0)
@@ -94,7 +97,7 @@ class Run(Table):
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
     experiment_id: Mapped[str] = mapped_column(ForeignKey(Experiment.id), index=True)
-    owner: Mapped[str] = mapped_column(ForeignKey(User.name))
+    owner: Mapped[str] = mapped_column(ForeignKey(User.name), index=True)
     name: Mapped[str]
     variation: Mapped[Object]
     kind: Mapped[str]
@@ -102,6 +105,10 @@ class Run(Table):
     fingerprint: Mapped[str | None] = mapped_column(index=True)
     reused_from: Mapped[str | None]
     parent_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id"), index=True)
+    deleted_ancestors: Mapped[list[Object] | None]
+    """The specs of its parent and of the runs above that, once the parent is deleted."""
+    expected_bytes: Mapped[int] = mapped_column(BigInteger, server_default="0")
+    checkpoints_dropped_at: Mapped[float | None]
 
     state: Mapped[State]
     is_blocked: Mapped[bool]
@@ -190,6 +197,23 @@ class Sweep(Table):
     number: Mapped[int] = mapped_column(primary_key=True)
     prefix: Mapped[str]
     due_at: Mapped[float] = mapped_column(index=True)
+
+
+class Identity(Table):
+    """One row: who this database is to its store. See `ownership`."""
+
+    __tablename__ = "identity"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    place: Mapped[str]
+    """Where the database was when it took its name."""
+    store: Mapped[str]
+    """In words, for an operator who has given a host another."""
+    inherited: Mapped[Object]
+    """Its earlier names, each with the last commit that it knows under that name."""
+    commits: Mapped[int] = mapped_column(BigInteger, default=0)
+    seen_at: Mapped[float]
 
 
 class Worker(Table):

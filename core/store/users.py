@@ -2,19 +2,20 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import case, delete, func, select
+from sqlalchemy import case, delete, func, select, update
 from sqlalchemy.orm import Session
 
-from knowlab.core.basics.errors import Invalid, NotFound
+from knowlab.core.basics.errors import Conflict, Invalid, NotFound
 from knowlab.core.basics.home import ADMIN_TOKEN_FILE, write_private
 from knowlab.core.basics.settings import Settings
 from knowlab.core.jobs.planning import new_id
+from knowlab.core.store import runs
 from knowlab.core.store.database import Database, now
-from knowlab.core.store.tables import Attempt, Token, User
+from knowlab.core.store.tables import Attempt, Run, Token, User
 
 ADMIN = "admin"
 ADMIN_TOKEN_ID = "initial"
@@ -31,12 +32,64 @@ def find(session: Session, name: str) -> User:
     raise NotFound(f"No user is named {name!r}")
 
 
+def everyone(session: Session) -> Sequence[User]:
+    return session.scalars(select(User).order_by(User.name)).all()
+
+
+def add(session: Session, name: str, **fields: Any) -> User:
+    if session.get(User, name):
+        raise Conflict(f"There is a user named {name!r} already; issue them a new token instead")
+    session.add(User(name=name))
+    session.flush()
+    return change(session, name, fields)  # On an insert, None would stand for the default.
+
+
+def change(session: Session, name: str, fields: Mapping[str, Any]) -> User:
+    user = find(session, name)
+    for field, value in fields.items():
+        setattr(user, field, value)
+    if name == ADMIN and (user.is_disabled or not user.is_admin):
+        raise Conflict("The first admin stays one, so that the operator can always get back in")
+    return user
+
+
+def disable(session: Session, name: str) -> tuple[User, Sequence[Run]]:
+    """They, and their runs that this cancels. The caller holds the pool's lock."""
+    user = change(session, name, {"is_disabled": True})
+    valid = update(Token).where(Token.owner == name, Token.revoked_at.is_(None))
+    session.execute(valid.values(revoked_at=now(session)))
+    return user, runs.cancel_all_of(session, name)
+
+
+def require_enabled(session: Session, name: str) -> None:
+    if find(session, name).is_disabled:
+        raise Conflict(f"{name} is disabled; an admin can enable them again")
+
+
+def tokens_of(session: Session, user: User) -> Sequence[Token]:
+    """For an admin, everyone's."""
+    query = select(Token).order_by(Token.created_at)
+    return session.scalars(query if user.is_admin else query.filter_by(owner=user.name)).all()
+
+
+def find_token(session: Session, token_id: str) -> Token:
+    if token := session.get(Token, token_id):
+        return token
+    raise NotFound(f"No token has the id {token_id!r}")
+
+
+def revoke(session: Session, token: Token) -> None:
+    token.revoked_at = token.revoked_at or now(session)
+
+
 def authenticate(session: Session, secret: str) -> User | None:
     valid = (Token.sha256 == _hashed(secret), Token.revoked_at.is_(None))
     return session.scalar(select(User).join(Token).where(*valid))
 
 
 def issue_token(session: Session, owner: str, name: str) -> tuple[Token, str]:
+    """The caller holds the pool's lock, so that nobody is disabled meanwhile."""
+    require_enabled(session, owner)
     secret = _new_secret()
     token = Token(
         id=new_id(), owner=owner, name=name, sha256=_hashed(secret), created_at=now(session)
@@ -82,7 +135,9 @@ def temporary_admin_token(database: Database, name: str) -> Iterator[str]:
             session.execute(delete(Token).where(Token.id == token.id))
 
 
-def usage(session: Session, since: float = 0) -> dict[str, Usage]:
+def usage(session: Session, days: float | None = None) -> dict[str, Usage]:
+    """In that many past days, or ever."""
+    since = now(session) - days * 86_400 if days else 0
     end = func.coalesce(Attempt.ended_at, now(session))
     start = case((Attempt.started_at < since, since), else_=Attempt.started_at)
     hours = Attempt.weight * (end - start) / 3600
@@ -95,8 +150,7 @@ def usage(session: Session, since: float = 0) -> dict[str, Usage]:
 
 def _add_admin(session: Session) -> None:
     if session.get(User, ADMIN) is None:
-        session.add(User(name=ADMIN, is_admin=True))
-        session.flush()
+        add(session, ADMIN, is_admin=True)
 
 
 def _new_secret() -> str:

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from knowlab.cli import clusters, datasets, hosting, people, runs, submitting
+from knowlab.cli import clusters, datasets, hosting, people, runs, store, submitting
 from knowlab.core.basics.errors import KnowlabError
 
 REFUSED = 2
@@ -19,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (hosting, clusters, submitting, runs, datasets, people):
+for commands in (hosting, store, clusters, submitting, runs, datasets, people):
     app.add_typer(commands.app)
 
 

@@ -1,6 +1,5 @@
 """`knowlab run`: the real service, started for one experiment and driven through its API."""
 
-import json
 import secrets
 import signal
 from pathlib import Path
@@ -13,6 +12,7 @@ from knowlab.client import Client, Json
 from knowlab.core.basics.hashing import json_hash
 from knowlab.core.basics.settings import Settings
 from knowlab.core.store.users import temporary_admin_token
+from knowlab.destinations import locked_json
 from knowlab.servers import Api, require_job_libraries, running_worker
 from knowlab.worker.service import Worker
 
@@ -31,7 +31,7 @@ def run_here(
     with temporary_admin_token(api.database, "knowlab run") as token, api.running():
         client = Client(api.url, token)
         upload_named_files(client, spec, spec_folder)
-        experiment_id = _submit_or_resume(client, spec, out / UNFINISHED_FILE)
+        experiment_id = _submit_or_resume(client, spec, out)
         path = f"/experiments/{experiment_id}"
         with running_worker(Worker(settings, experiment_id)):
             try:
@@ -39,22 +39,18 @@ def run_here(
             except KeyboardInterrupt:
                 say("Saving checkpoints ...")
                 raise
-        saving.save_results(client, runs, out)
-        files = saving.save_report(client, path, out / "report", ["png", "csv", "md"])
-        if with_artifacts:
-            saving.save_artifacts(client, runs, out / "runs", nested=True)
+        files = saving.save_experiment(client, experiment_id, runs, out, with_artifacts)
     if all(run["state"] == "succeeded" for run in runs):
-        (out / UNFINISHED_FILE).unlink()
+        with locked_json(out, UNFINISHED_FILE) as keys:
+            keys.pop(json_hash(spec), None)
     return runs, [file for file in files if file.suffix == ".png"]
 
 
-def _submit_or_resume(client: Client, spec: Json, marker: Path) -> str:
-    """The marker, with the idempotency key, is written first, so no interruption loses a run."""
+def _submit_or_resume(client: Client, spec: Json, out: Path) -> str:
+    """Each unfinished spec's idempotency key is written first, so no interruption loses a run."""
     client.post("/plans", spec)  # A bad spec leaves nothing behind.
-    keys = json.loads(marker.read_bytes()) if marker.exists() else {}
-    key = keys.setdefault(json_hash(spec), secrets.token_hex(16))
-    marker.parent.mkdir(parents=True, exist_ok=True)
-    marker.write_text(json.dumps(keys))
+    with locked_json(out, UNFINISHED_FILE) as keys:
+        key = keys.setdefault(json_hash(spec), secrets.token_hex(16))
     experiment_id: str = client.submit(spec, key)["id"]
     client.post(f"/experiments/{experiment_id}/retry")
     return experiment_id

@@ -13,6 +13,7 @@ from knowlab.cli.output import (
     print_table,
     say,
 )
+from knowlab.cli.runs import Limit
 from knowlab.credentials import forget_login, save_login
 
 app = typer.Typer()
@@ -24,6 +25,7 @@ tokens = typer.Typer(help="Issue, list and revoke tokens.", no_args_is_help=True
 app.add_typer(users, name="users", rich_help_panel=PANEL)
 app.add_typer(tokens, name="tokens", rich_help_panel=PANEL)
 UserName = Annotated[str, typer.Argument(help="The member's name.")]
+FIELDS = ("name", "is_admin", "is_disabled", "share", "quota", "storage_gb")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -85,11 +87,9 @@ def list_users(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List members, with their GPU hours."""
+    """List members, with their GPU hours and their storage."""
     found = connect().get("/users", days=days)["items"]
-    print_records(
-        found, "name", "is_admin", "share", "quota", "gpu_hours", "cpu_hours", as_json=as_json
-    )
+    print_records(found, *FIELDS, "stored_gb", "gpu_hours", "cpu_hours", as_json=as_json)
 
 
 @users.command()
@@ -108,16 +108,53 @@ def set_user(
     name: UserName,
     share: Annotated[float | None, typer.Option(help="Their weight in the fair share.")] = None,
     quota: Annotated[int | None, typer.Option(help="Runs at once; -1 is no limit.")] = None,
+    storage_gb: Annotated[
+        float | None, typer.Option(help="What their runs may store; -1 is no limit.")
+    ] = None,
     admin: Annotated[bool | None, typer.Option(help="Their role.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change a member's share, quota or role. For admins."""
-    given = {"share": share, "quota": quota, "is_admin": admin}
-    change = {field: value for field, value in given.items() if value is not None} | (
-        {"quota": None} if quota == -1 else {}
-    )
-    user = connect().request("PATCH", f"/users/{name}", json=change).json()
-    print_json(user) if as_json else print_records([user], "name", "is_admin", "share", "quota")
+    """Change a member's share, quotas or role. For admins."""
+    limits = {"quota": quota, "storage_gb": storage_gb}
+    given = {"share": share, "is_admin": admin} | limits
+    change = {field: value for field, value in given.items() if value is not None}
+    unlimited = {field: None for field, value in limits.items() if value == -1}
+    user = connect().request("PATCH", f"/users/{name}", json=change | unlimited).json()
+    print_json(user) if as_json else print_records([user], *FIELDS)
+
+
+@users.command()
+def disable(name: UserName, as_json: AsJson = False) -> None:
+    """Revoke a member's tokens and cancel their runs. Their results stay. For admins."""
+    user = connect().post(f"/users/{name}/disable")
+    if as_json:
+        print_json(user)
+    say(f"Disabled {name}, and cancelled {len(user['cancelled'])} run(s).")
+
+
+@users.command()
+def enable(name: UserName, as_json: AsJson = False) -> None:
+    """Let a member back in, and print their new token. For admins."""
+    user = connect().post(f"/users/{name}/enable")
+    print_json(user) if as_json else print(user["token"])
+
+
+@app.command(rich_help_panel=PANEL)
+def usage(
+    name: Annotated[str | None, typer.Argument(help="A member. Left out, it is you.")] = None,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show a member's storage against their quota, and their largest runs."""
+    client = connect()
+    found = client.get(f"/users/{name or client.get('/me')['name']}/storage")
+    found["runs"] = found["runs"][:limit]
+    if as_json:
+        print_json(found)
+        return
+    print_records([found], "stored_gb", "expected_gb", "storage_gb")
+    print()
+    print_records(found["runs"], "id", "label", "state", "stored_gb")
 
 
 @tokens.command("list")

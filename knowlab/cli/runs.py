@@ -9,6 +9,7 @@ import typer
 from knowlab.cli.output import (
     AsJson,
     RunOrExperiment,
+    Yes,
     connect,
     exit_by_outcome,
     locate,
@@ -82,6 +83,7 @@ def show(id: RunOrExperiment, as_json: AsJson = False) -> None:
         }
         about |= {
             "state": status(run),
+            "checkpoints dropped": run["checkpoints_dropped_at"],
             "error": run["error"] and run["error"]["message"],
             **(run["environment"] or {}),
         }
@@ -182,10 +184,7 @@ def retry(id: RunOrExperiment, as_json: AsJson = False) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
-def delete(
-    id: RunOrExperiment,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")] = False,
-) -> None:
+def delete(id: RunOrExperiment, yes: Yes = False) -> None:
     """Delete a run or an experiment, with its metrics and artifacts."""
     client = connect()
     path, runs = locate(client, id)
@@ -193,6 +192,17 @@ def delete(
         typer.confirm(f"Delete {len(runs)} run(s) for good?", abort=True, err=True)
     client.request("DELETE", path)
     say(f"Deleted {id}.")
+
+
+@app.command(rich_help_panel=PANEL)
+def drop_checkpoints(id: RunOrExperiment, yes: Yes = False) -> None:
+    """Free the checkpoints of a run or an experiment. Metrics, tables and figures stay."""
+    client = connect()
+    path, runs = locate(client, id)
+    if not yes:
+        typer.confirm(f"Drop the checkpoints of {len(runs)} run(s) for good?", abort=True, err=True)
+    client.request("DELETE", f"{path}/checkpoints")
+    say(f"Dropped the checkpoints of {id}.")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -226,9 +236,8 @@ def report(
     ] = None,
 ) -> None:
     """Download the figures and the tables, and all the metrics as results.json."""
-    from knowlab.cli.saving import save_report, save_results
+    from knowlab.cli.saving import FORMATS, save_report
 
     client = connect()
     path, runs = locate(client, id)
-    save_results(client, runs, out)
-    print(*save_report(client, path, out, formats or ["png", "csv", "md"]), sep="\n")
+    print(*save_report(client, path, runs, out, formats or FORMATS), sep="\n")

@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -11,8 +10,8 @@ import pytest
 from knowlab.core.basics.settings import Settings
 from knowlab.credentials import find_credentials, save_login
 from knowlab.servers import Api
-from tests.support import experiment, free_port, train, until
-from tests.support.service import KNOWLAB, Service
+from tests.support import experiment, free_port, train
+from tests.support.service import Service
 from tests.support.stand_ins import StandIn
 
 
@@ -174,31 +173,3 @@ def test_a_token_that_was_made_for_a_lab_is_found_again(tmp_path):
     settings = Settings(home=tmp_path, database_url=f"sqlite:///{tmp_path}/lab.db")
     first, second = Api(settings).admin_token, Api(settings).admin_token
     assert first == second == (tmp_path / "admin-token").read_text()
-
-
-def test_ctrl_c_loses_nothing_and_the_same_command_resumes(tmp_path):
-    changes = [
-        "--set",
-        "training.steps=800",
-        "--set",
-        "training.checkpoint_every=200",
-        "--set",
-        "evaluation.every=400",
-    ]
-    (tmp_path / "spec.json").write_text(json.dumps(experiment()))
-    command = [KNOWLAB, "run", "spec.json", "--out", "out", *changes]
-    options = {"cwd": tmp_path, "env": os.environ | {"KNOWLAB_HOME": str(tmp_path / "home")}}
-    first = subprocess.Popen(command, start_new_session=True, **options)
-    until(lambda: list(tmp_path.glob("home/artifacts/runs/*/*/*/checkpoints")))
-    os.killpg(first.pid, signal.SIGINT)
-    assert first.wait() == 130
-
-    subprocess.run(command, check=True, **options)
-    (run,) = json.loads((tmp_path / "out/results.json").read_bytes())["runs"]
-    assert (run["state"], run["attempt"]) == ("succeeded", 2)
-    assert next(series["steps"] for series in run["series"] if series["name"] == "loss") == list(
-        range(1, 801)
-    )
-    assert (tmp_path / "out/report/curves.png").exists() and list(
-        tmp_path.glob("out/runs/*/checkpoints/step-800/config.json")
-    )

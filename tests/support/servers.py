@@ -185,7 +185,7 @@ class S3(Server):
         self.client.list_buckets()
 
     def keys(self, bucket):
-        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket)
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix="runs/")
         return {item["Key"] for page in pages for item in page.get("Contents", [])}
 
 

@@ -15,6 +15,7 @@ from knowlab import Client
 from knowlab.core.basics.settings import Settings
 from knowlab.core.store import pool, queue
 from knowlab.core.store.database import Database
+from knowlab.core.store.objects import objects_of
 from knowlab.core.store.policy import Device
 from knowlab.servers import Api, running_worker
 from knowlab.worker.reporter import StoreReporter
@@ -86,9 +87,8 @@ class Service:
         return StoreReporter(self.settings, lease, scratch, on_failure)
 
     def objects(self):
-        return sorted(
-            path for path in (self.settings.home / "artifacts").rglob("*") if path.is_file()
-        )
+        store = objects_of(self.settings)
+        return sorted(store.root / key for key in store.keys("runs/"))
 
     def command(self, *arguments, **options):
         return subprocess.run(

@@ -33,7 +33,7 @@ class StandIn:
                 if self.command != "HEAD":
                     self.wfile.write(body)
 
-            do_GET = do_HEAD = do_POST = handle_any
+            do_GET = do_HEAD = do_POST = do_PUT = handle_any
 
             def log_message(self, *_):
                 pass

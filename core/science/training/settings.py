@@ -73,17 +73,36 @@ class Schedule(Section):
         return sorted(self.every(self.checkpoint_every) | set(self.checkpoint_steps))
 
     def faults(self, evaluate_every: int) -> Iterator[Fault]:
-        for pointer, interval, limit in (
-            ("/training/checkpoint_every", self.checkpoint_every, MAX_CHECKPOINTS),
-            ("/evaluation/every", evaluate_every, MAX_EVALUATIONS),
-        ):
-            if interval and self.steps / interval > limit:
-                least = -(-self.steps // limit)
-                yield Fault(pointer, f"That is more than {limit} in a run; use {least} or more")
+        # By arithmetic first, or millions of steps would be listed.
+        too_often = [
+            Fault(pointer, f"That is more than {limit} in a run; use {least} or more")
+            for pointer, interval, limit in (
+                ("/training/checkpoint_every", self.checkpoint_every, MAX_CHECKPOINTS),
+                ("/evaluation/every", evaluate_every, MAX_EVALUATIONS),
+            )
+            if interval and interval < (least := math.ceil(self.steps / limit))
+        ]
+        yield from too_often or self._count_faults(evaluate_every)
         if late := [step for step in self.checkpoint_steps if step > self.steps]:
             yield Fault(
                 "/training/checkpoint_steps",
                 f"Step {late[0]} is past the run's {self.steps} steps; remove it or train longer",
+            )
+
+    def _count_faults(self, evaluate_every: int) -> Iterator[Fault]:
+        """Each checkpoint is evaluated too. The evaluation before the first step is not counted."""
+        checkpoints = self.checkpoints
+        if len(checkpoints) > MAX_CHECKPOINTS:
+            yield Fault(
+                "/training/checkpoint_steps",
+                f"With checkpoint_every's, these make {len(checkpoints)} checkpoints, and a run "
+                f"may have {MAX_CHECKPOINTS}; list fewer",
+            )
+        if (count := len({*self.every(evaluate_every), *checkpoints} - {0})) > MAX_EVALUATIONS:
+            yield Fault(
+                "/evaluation/every",
+                f"With one at each checkpoint, that makes {count} evaluations, and a run may have "
+                f"{MAX_EVALUATIONS}; raise it",
             )
 
 
