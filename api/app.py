@@ -1,18 +1,21 @@
 """The application."""
 
 import logging
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import cache, partial
 
+import anyio
 from fastapi import Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from knowlab.api import openapi
-from knowlab.api.context import Context, authenticate, refuse_unknown_parameters
-from knowlab.api.limits import InputLimits, RateLimit
+from knowlab.api.context import Context, refuse_unknown_parameters
+from knowlab.api.limits import InputLimits, RateLimit, WhileHeard
 from knowlab.api.problems import answer_errors_with_problems
 from knowlab.api.routes import (
     artifacts,
@@ -27,12 +30,15 @@ from knowlab.api.routes import (
     reports,
     runs,
 )
+from knowlab.api.turns import Turns, take_turn
 from knowlab.core.basics.settings import Settings
 from knowlab.core.basics.version import VERSION
 from knowlab.core.store.database import Database
 from knowlab.core.store.objects import objects_of
 
 log = logging.getLogger(__name__)
+THREADS = 400
+SWITCH_SECONDS = 0.0005
 SAFETY_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
@@ -50,6 +56,7 @@ def create_app(settings: Settings, database: Database, wake_workers: Callable[[]
         generate_unique_id_function=lambda route: route.name,
         docs_url=None,  # Both pages load their scripts from outside.
         redoc_url=None,
+        lifespan=_sharing_threads,
     )
     app.state.context = Context(
         settings,
@@ -58,19 +65,33 @@ def create_app(settings: Settings, database: Database, wake_workers: Callable[[]
         RateLimit(settings.requests_per_second),
         wake_workers,
     )
+    app.state.turns, app.state.readiness_checks = Turns(), {}
     strict = [Depends(refuse_unknown_parameters)]
     for resource in (kinds, experiments, runs, history, artifacts, reports, datasets, people, pool):
         app.include_router(
-            resource.router, prefix="/v1", dependencies=[Depends(authenticate), *strict]
+            resource.router, prefix="/v1", dependencies=[Depends(take_turn), *strict]
         )
     app.include_router(monitoring.router, dependencies=strict)
     app.include_router(pages.router, dependencies=strict)
     app.mount("/dashboard", StaticFiles(packages=[("knowlab.api", "dashboard")], html=True))
     app.add_middleware(InputLimits)
+    app.add_middleware(WhileHeard)
     app.add_middleware(Observed)
     answer_errors_with_problems(app)
     app.openapi = cache(partial(openapi.document, app))  # type: ignore[method-assign]
     return app
+
+
+@asynccontextmanager
+async def _sharing_threads(_: FastAPI) -> AsyncIterator[None]:
+    # Turns bound the threads of each member, so the pool need only be large enough for them all.
+    anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
+    # A quick request gives up the interpreter's lock hundreds of times, and waits this long each
+    # time that another request is computing.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_SECONDS)
+    yield
+    sys.setswitchinterval(usual)
 
 
 class Observed:

@@ -11,8 +11,8 @@ from sqlalchemy.exc import DBAPIError
 from starlette.exceptions import HTTPException
 
 from knowlab.api.schemas import Schema
-from knowlab.core.basics.errors import Fault, Invalid, KnowlabError, first_line
-from knowlab.core.specs.messages import faults_of
+from knowlab.core.basics.errors import Fault, Invalid, KnowlabError, Unavailable, first_line
+from knowlab.core.specs.messages import MAX_ERRORS, faults_of
 from knowlab.core.store.outages import is_outage
 
 log = logging.getLogger(__name__)
@@ -64,6 +64,11 @@ def problem(
     )
 
 
+def unavailable(outage: Exception) -> Unavailable:
+    log.warning("Storage is away: %s", first_line(outage))
+    return Unavailable("The database or the object store is away; try again, and see /ready")
+
+
 async def _answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         given = {
@@ -74,11 +79,13 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
         }
         error = Invalid.of(
             fault
-            for each in error.errors()
+            for each in error.errors()[:MAX_ERRORS]
             for fault in faults_of(
                 [each | {"loc": tuple(each["loc"][1:])}], given.get(each["loc"][0])
             )
         )
+    if is_outage(error):
+        error = unavailable(error)
     if isinstance(error, KnowlabError):
         return problem(error.status, error.code, str(error), error.faults)
     if isinstance(error, HTTPException):
@@ -86,13 +93,6 @@ async def _answer(request: Request, error: Exception) -> JSONResponse:
             "too_large" if error.status_code == 413 else HTTPStatus(error.status_code).name.lower()
         )
         return problem(error.status_code, code, error.detail, headers=error.headers)
-    if is_outage(error):
-        log.warning("Storage is away: %s", first_line(error))
-        return problem(
-            503,
-            "unavailable",
-            "The database or the object store is away; try again, and see /ready",
-        )
     return problem(500, "error", "Something went wrong in the service; its log has the cause")
 
 

@@ -1,12 +1,13 @@
 """Stored rows as the API shows them, a page at a time."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import Query
-from sqlalchemy import Select
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from pydantic_core import to_json
+from sqlalchemy.orm import Session
 
 from knowlab.api.schemas.experiments import Experiment
 from knowlab.api.schemas.runs import Run
@@ -17,23 +18,23 @@ from knowlab.core.store import pool, tables
 PageCursor = Annotated[
     str | None, Query(pattern=r"^[0-9]{1,9}$", description="The `next_cursor` of the page before.")
 ]
-PageSize = Annotated[int, Query(ge=1, le=1000, description="Items a page.")]
+PageSize = Annotated[
+    int, Query(ge=1, le=1000, description="Items a page, at most. Large items make a shorter page.")
+]
+PAGE_BYTES = 3_000_000
 BINARY: dict[str, Any] = {
     "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 }
 
 
-def newest_first(
-    session: Session,
-    query: Select[Any],
-    number: InstrumentedAttribute[int],
-    cursor: str | None,
-    limit: int,
-) -> tuple[Sequence[Any], str | None]:
-    if cursor:
-        query = query.where(number < int(cursor))
-    rows = session.scalars(query.order_by(number.desc()).limit(limit + 1)).all()
-    return rows[:limit], str(rows[limit - 1].number) if len(rows) > limit else None
+def leading(rows: Iterable[dict[str, Any]], limit: int) -> list[dict[str, Any]]:
+    """Up to `limit` rows, ending with the one that fills a page."""
+    page, size = [], 0
+    for row in islice(rows, limit):
+        page.append(row)
+        if (size := size + len(to_json(row))) > PAGE_BYTES:
+            break
+    return page
 
 
 def show_runs(session: Session, runs: Sequence[tables.Run]) -> list[Run]:

@@ -1,9 +1,14 @@
 """One attempt at a run: gather its inputs from the store, do its job, and draw its figures."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from sqlalchemy.orm import Session
 
+from knowlab.core.basics.isolation import isolated
 from knowlab.core.basics.settings import Settings
 from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.registry import read_resolved
@@ -17,6 +22,8 @@ from knowlab.core.store.results import results_of
 from knowlab.core.store.tables import Run
 from knowlab.worker.replies import StoredReplies
 from knowlab.worker.reporter import StoreReporter
+
+log = logging.getLogger(__name__)
 
 
 def run(job: StoreReporter, settings: Settings) -> None:
@@ -52,8 +59,21 @@ def _save_figures(job: StoreReporter) -> None:
         lambda session: results_of(session, [runs.find(session, job.lease.run_id)], job.files_of)
     )
     paths = []
-    for item in build_report(results):
-        if item.chart:
-            paths.append(f"figures/{item.name}.png")
-            staged(job, paths[-1]).write_bytes(rendering.render(item, "png"))
+    with _only_logging("The figures"):
+        for item in build_report(results):
+            if item.chart:
+                with _only_logging(f"The figure {item.name}"):
+                    draw = partial(rendering.render, replace(item, rows=[]), "png")
+                    path = f"figures/{item.name}.png"
+                    staged(job, path).write_bytes(isolated(draw, "its numbers are in the report"))
+                    paths.append(path)
     job.commit(*paths)
+
+
+@contextmanager
+def _only_logging(what: str) -> Iterator[None]:
+    """The run's numbers are saved by now, and are worth more than a picture of them."""
+    try:
+        yield
+    except Exception:
+        log.exception("%s could not be drawn", what)

@@ -1,26 +1,24 @@
 """A run's files, and the examples in them."""
 
 import re
+from functools import partial
 from itertools import chain, islice
 from typing import Annotated
 from urllib.parse import quote
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
 from knowlab.api.context import Caller, Service, require_owner
+from knowlab.api.examples import write_examples
+from knowlab.api.heavy import Heavily
 from knowlab.api.problems import problem
 from knowlab.api.routes.history import ExistingRun
 from knowlab.api.schemas.runs import Artifacts, Examples
 from knowlab.api.views import BINARY, PageCursor, PageSize
-from knowlab.core.basics.errors import Invalid, NotFound
 from knowlab.core.store import artifacts, experiments, runs
 
 router = APIRouter(tags=["artifacts"])
-FILTER_COLUMNS = ("scenario", "attribute", "outcome", "set", "source", "verdict")
 
 
 @router.get("/runs/{run_id}/artifacts")
@@ -92,9 +90,9 @@ def drop_experiment_checkpoints(service: Service, caller: Caller, experiment_id:
         runs.drop_checkpoints(session, runs.of_experiment(session, experiment_id, lock=True))
 
 
-@router.get("/runs/{run_id}/examples")
-def list_examples(
-    service: Service,
+@router.get("/runs/{run_id}/examples", response_model=Examples)
+async def list_examples(
+    heavy: Heavily,
     run: ExistingRun,
     step: Annotated[
         int | None, Query(description="Left out, it is the last step that has examples.")
@@ -102,38 +100,10 @@ def list_examples(
     where: Annotated[list[str] | None, Query(description="Such as `scenario=conflict`.")] = None,
     cursor: PageCursor = None,
     limit: PageSize = 50,
-) -> Examples:
+) -> Response:
     """Rows of the run's `examples/step-N.parquet`: prompts, with what the model answered."""
-    files = service.files_of(run)
-    steps = sorted(int(re.findall(r"\d+", path)[0]) for path in files.paths("examples"))
-    if step is not None and step not in steps:
-        raise NotFound(f"The run has examples at steps {steps}, and not at {step}")
-    if not steps:
-        return Examples(step=None, steps=[], total=0, choices={}, items=[], next_cursor=None)
-    step = steps[-1] if step is None else step
-    with files.open(f"examples/step-{step}.parquet") as file:
-        table = pq.read_table(file)
-    choices = {
-        name: pc.unique(table[name]).drop_null().to_pylist()
-        for name in FILTER_COLUMNS
-        if name in table.column_names
-    }
-    for column, _, value in (condition.partition("=") for condition in where or []):
-        if column not in table.column_names:
-            raise Invalid.at(
-                "/where", f"There is no column {column!r}, only {', '.join(table.column_names)}"
-            )
-        table = table.filter(pc.equal(table[column].cast(pa.string()), value))
-    start = int(cursor or 0)
-    next_cursor = str(start + limit) if start + limit < len(table) else None
-    return Examples(
-        step=step,
-        steps=steps,
-        total=len(table),
-        choices=choices,
-        items=table.slice(start, limit).to_pylist(),
-        next_cursor=next_cursor,
-    )
+    write = partial(write_examples, run, step, where or [], int(cursor or 0), limit)
+    return await heavy.answer(write, "download the file from the run's artifacts")
 
 
 def _range(header: str, size: int) -> range | None:

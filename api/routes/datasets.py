@@ -1,20 +1,24 @@
 """Users' facts, passages and questions."""
 
 from datetime import datetime
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from pydantic.json_schema import SkipJsonSchema
-from sqlalchemy import select
 
 from knowlab.api.context import Caller, Service, require_owner
+from knowlab.api.heavy import Heavily
 from knowlab.api.schemas import Cursor, Schema
-from knowlab.api.views import BINARY, PageCursor, PageSize, newest_first
+from knowlab.api.views import BINARY, PageCursor, PageSize, leading
 from knowlab.core.basics.errors import Invalid
-from knowlab.core.basics.hashing import json_list_hash
-from knowlab.core.datasets import Format, format_of, read_upload
+from knowlab.core.basics.isolation import isolated
+from knowlab.core.datasets import Format, format_of
+from knowlab.core.datasets.uploads import paged
 from knowlab.core.specs.base import PRINTABLE, DatasetKind
-from knowlab.core.store import datasets, tables
+from knowlab.core.store import datasets
 
 router = APIRouter(tags=["datasets"])
 
@@ -61,8 +65,12 @@ class RowPage(Schema):
     next_cursor: Cursor
 
 
-async def _body(request: Request) -> bytes:
-    return await request.body()
+async def _body(request: Request, heavy: Heavily) -> Path:
+    path = heavy.folder / "upload"
+    with path.open("wb") as file:
+        async for piece in request.stream():
+            await run_in_threadpool(file.write, piece)
+    return path
 
 
 @router.post(
@@ -70,10 +78,11 @@ async def _body(request: Request) -> bytes:
     status_code=201,
     openapi_extra={"requestBody": BINARY | {"required": True, "description": "The file."}},
 )
-def upload_dataset(
+async def upload_dataset(
     service: Service,
     caller: Caller,
-    content: Annotated[bytes, Depends(_body)],
+    heavy: Heavily,
+    file: Annotated[Path, Depends(_body)],
     kind: Annotated[DatasetKind, Query(description="What the rows are.")],
     format: Annotated[
         Format | SkipJsonSchema[None],  # Or generators would give the enum another name.
@@ -99,14 +108,18 @@ def upload_dataset(
     ] = None,
 ) -> UploadedDataset:
     """Read a file into rows. If any row is bad, nothing is stored."""
-    rows, unused_columns = read_upload(
-        content, kind, format or format_of(name), encoding, _mapped(column or [])
-    )
-    identity = {"owner": caller.name, "name": name, "kind": kind, "sha256": json_list_hash(rows)}
-    with service.database.writing() as session:
-        same = session.scalar(select(tables.Dataset).filter_by(**identity)) if name else None
-        dataset = Dataset.model_validate(same or datasets.create(session, rows=rows, **identity))
-    return UploadedDataset(**dict(dataset), unused_columns=unused_columns)
+    read = partial(paged, file, kind, format or format_of(name), encoding, _mapped(column or []))
+
+    def store() -> UploadedDataset:
+        upload = isolated(read, "save it as CSV or JSON Lines, with only the columns that it uses")
+        with service.database.writing() as session:
+            stored = datasets.create(
+                session, caller.name, name, kind, upload.sha256, upload.pages()
+            )
+            dataset = Dataset.model_validate(stored)
+        return UploadedDataset(**dict(dataset), unused_columns=upload.unused_columns)
+
+    return await heavy.turn.heavily(store)
 
 
 def _mapped(pairs: list[str]) -> dict[str, list[str]]:
@@ -127,9 +140,7 @@ def list_datasets(
 ) -> DatasetPage:
     """The lab's datasets."""
     with service.database.reading() as session:
-        page, next_cursor = newest_first(
-            session, select(tables.Dataset), tables.Dataset.number, cursor, limit
-        )
+        page, next_cursor = datasets.listed(session, cursor, limit)
         return DatasetPage.model_validate({"items": page, "next_cursor": next_cursor})
 
 
@@ -148,10 +159,9 @@ def list_rows(
     start = int(cursor or 0)
     with service.database.reading() as session:
         dataset = datasets.find(session, dataset_id)
-        rows = datasets.read_rows(session, dataset, start, limit)
-        return RowPage(
-            items=rows, next_cursor=str(start + limit) if start + limit < dataset.rows else None
-        )
+        rows = leading(datasets.rows_from(session, dataset, start), limit)
+        end = start + len(rows)
+        return RowPage(items=rows, next_cursor=str(end) if end < dataset.rows else None)
 
 
 @router.delete("/datasets/{dataset_id}", status_code=204)

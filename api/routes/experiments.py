@@ -1,11 +1,11 @@
 """Submitting, planning and previewing experiments."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from knowlab.api.context import Caller, Service, require_owner
@@ -19,14 +19,17 @@ from knowlab.api.schemas.experiments import (
     Plan,
     PlannedRun,
 )
-from knowlab.api.views import PageCursor, PageSize, newest_first, show_experiment
+from knowlab.api.turns import OwnTurn
+from knowlab.api.views import PageCursor, PageSize, show_experiment
 from knowlab.core.basics.errors import Invalid
+from knowlab.core.basics.isolation import isolated
 from knowlab.core.jobs.outputs import label_of
+from knowlab.core.jobs.planning import preview_of
 from knowlab.core.jobs.registry import KINDS, NewExperiment, example_specs
 from knowlab.core.science.biographies.preview import Preview
 from knowlab.core.specs.documents import parse_document
 from knowlab.core.specs.messages import validated
-from knowlab.core.store import experiments, pool, runs, tables
+from knowlab.core.store import experiments, listing, pool, runs, tables
 from knowlab.core.store.estimates import Estimate, Estimator
 
 router = APIRouter(tags=["experiments"])
@@ -114,8 +117,9 @@ def plan_experiment(service: Service, submitted: Submitted) -> Plan:
 
 
 @router.post("/previews", openapi_extra=TAKES_SPEC)
-def preview_corpus(
+async def preview_corpus(
     service: Service,
+    turn: OwnTurn,
     submitted: Submitted,
     run: Annotated[
         int, Query(ge=0, description="Which of the expanded training runs, from 0.")
@@ -123,14 +127,17 @@ def preview_corpus(
     documents: Annotated[int, Query(ge=1, le=200, description="How many documents, at most.")] = 3,
 ) -> Preview:
     """The documents and the questions of a spec's training run. Nothing is queued."""
-    planned = experiments.plan_runs(service.database, service.settings, submitted)
-    specs = [(each.spec, show) for each in planned if (show := KINDS[each.spec.kind].preview)]
+    planned = await run_in_threadpool(
+        experiments.plan_runs, service.database, service.settings, submitted
+    )
+    specs = [each.spec for each in planned if KINDS[each.spec.kind].preview]
     if run >= len(specs):
         raise Invalid.at(
             "/run", f"The spec has {len(specs)} training runs, and only those have a corpus"
         )
-    spec, show = specs[run]
-    return Preview.model_validate(show(spec, documents))
+    advice = "preview it with fewer entities, or a smaller batch"
+    shown = await turn.heavily(isolated, partial(preview_of, specs[run], documents), advice)
+    return Preview.model_validate(shown)
 
 
 @router.get("/example-specs")
@@ -150,19 +157,9 @@ def list_experiments(
     limit: PageSize = 100,
 ) -> ExperimentPage:
     """The lab's experiments."""
-    table, query = tables.Experiment, select(tables.Experiment)
-    if owner:
-        query = query.where(table.owner == owner)
-    if name:
-        query = query.where(table.name.icontains(name, autoescape=True))
     with service.database.reading() as session:
-        page, next_cursor = newest_first(session, query, table.number, cursor, limit)
-        states: dict[str, dict[str, int]] = {experiment.id: {} for experiment in page}
-        group = (tables.Run.experiment_id, tables.Run.state)
-        for id, state, count in session.execute(
-            select(*group, func.count()).where(group[0].in_(states)).group_by(*group)
-        ):
-            states[id][state] = count
+        page, next_cursor = listing.experiments(session, cursor, limit, owner=owner, name=name)
+        states = listing.states_by_experiment(session, [experiment.id for experiment in page])
         items = [
             ExperimentSummary(
                 id=e.id, name=e.name, owner=e.owner, created_at=e.created_at, states=states[e.id]
@@ -185,10 +182,10 @@ def get_experiment(service: Service, experiment_id: str) -> Experiment:
 
 @router.get("/experiments/{experiment_id}/wait")
 async def wait_for_experiment(
-    service: Service, experiment_id: str, seconds: WaitSeconds = 60
+    service: Service, turn: OwnTurn, experiment_id: str, seconds: WaitSeconds = 60
 ) -> Experiment:
     """Answer once all its runs have ended, or when the time is up."""
-    await wait_until_ended(service, tables.Run.experiment_id == experiment_id, seconds)
+    await wait_until_ended(service, turn, seconds, experiment_id=experiment_id)
     return await run_in_threadpool(get_experiment, service, experiment_id)
 
 

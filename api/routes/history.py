@@ -1,38 +1,38 @@
 """A run's metrics and log: whole, or as they come."""
 
-import asyncio
-from collections.abc import AsyncIterable, Sequence
-from typing import Annotated, Literal, get_args
+from collections.abc import AsyncIterable, Iterator, Mapping
+from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
-from sqlalchemy import select
+from pydantic_core import to_json
 
 from knowlab.api.context import Service
-from knowlab.api.schemas.runs import Log, Metrics, Series
+from knowlab.api.schemas.runs import Log, Metrics
+from knowlab.api.turns import OwnTurn
 from knowlab.api.views import BINARY, PageCursor
-from knowlab.core.basics.errors import NotFound
 from knowlab.core.reports.tidy import tidy_metrics
-from knowlab.core.store import events, experiments, runs
-from knowlab.core.store.tables import ENDED, Event, EventType, Run
+from knowlab.core.store import events, experiments, listing, runs, series
+from knowlab.core.store.pages import Page
+from knowlab.core.store.tables import EventType
 
 router = APIRouter(tags=["metrics"])
 POLL_SECONDS = 0.5
-EVENTS_PER_READ = 500
+POINTS_PER_PIECE = 20_000
 
 
 def existing_run(service: Service, run_id: str) -> str:
     with service.database.reading() as session:
-        if session.scalar(select(Run.id).where(Run.id == run_id)) is None:
-            raise NotFound(f"No run has the id {run_id!r}")
+        listing.require_run(session, run_id)
     return run_id
 
 
 ExistingRun = Annotated[str, Depends(existing_run)]
 
 
-@router.get("/runs/{run_id}/metrics")
+@router.get("/runs/{run_id}/metrics", response_model=Metrics)
 def get_metrics(
     service: Service,
     run: ExistingRun,
@@ -40,17 +40,30 @@ def get_metrics(
     max_points: Annotated[
         int | None, Query(ge=2, description="Thin each series to this many points.")
     ] = None,
-) -> Metrics:
+) -> Response:
     """Every point of every metric, unless you ask for fewer."""
     with service.database.reading() as session:
-        found = events.read_series(session, [run])[run]
-    return Metrics(
-        series=[
-            Series(name=metric, **(events.thinned(points, max_points) if max_points else points))
-            for metric, points in found.items()
-            if not name or metric in name
-        ]
-    )
+        curves = series.of_run(session, run, name or ())
+    if max_points:
+        curves = {metric: series.thinned(curve, max_points) for metric, curve in curves.items()}
+    return StreamingResponse(_as_json(curves), media_type="application/json")
+
+
+def _as_json(curves: Mapping[str, Any]) -> Iterator[bytes]:
+    """`Metrics`, in pieces: as lists, a long history would take five times the memory."""
+    piece = bytearray(b'{"series":[')
+    for index, (name, curve) in enumerate(curves.items()):
+        piece += b'%b{"name":%b' % (b"," if index else b"", to_json(name))
+        for field, numbers in curve.items():
+            piece += b",%b:[" % to_json(field)
+            for start in range(0, len(numbers), POINTS_PER_PIECE):
+                if start:
+                    yield bytes(piece)
+                    piece[:] = b","
+                piece += to_json(numbers[start : start + POINTS_PER_PIECE].tolist())[1:-1]
+            piece += b"]"
+        piece += b"}"
+    yield bytes(piece + b"]}")
 
 
 @router.get(
@@ -64,11 +77,15 @@ def export_metrics(
     """One tidy table: a row for each run, metric and step, and a column for each swept field."""
     with service.database.reading() as session:
         own = runs.of_experiment(session, experiments.find(session, experiment_id).id)
-        series = events.read_series(session, [run.id for run in own])
     labels = [{"run_id": run.id, "run": run.name, "kind": run.kind, **run.variation} for run in own]
-    content = tidy_metrics(labels, list(series.values()), format)
-    return Response(
-        content, media_type="text/csv" if format == "csv" else "application/octet-stream"
+
+    def curves_of(run_id: str) -> Mapping[str, Any]:
+        with service.database.reading() as session:
+            return series.of_run(session, run_id)
+
+    return StreamingResponse(
+        tidy_metrics(labels, map(curves_of, [run.id for run in own]), format),
+        media_type="text/csv" if format == "csv" else "application/octet-stream",
     )
 
 
@@ -76,17 +93,16 @@ def export_metrics(
 def get_log(service: Service, run: ExistingRun, cursor: PageCursor = None) -> Log:
     """What the run's processes have printed."""
     with service.database.reading() as session:
-        page = events.read(session, run, ["log"], int(cursor or 0), EVENTS_PER_READ)
+        page, next_cursor = events.read(session, run, ["log"], int(cursor or 0))
     lines = [line for event in page for line in event.data["lines"]]
     end = str(page[-1].number) if page else cursor or "0"
-    return Log(
-        lines=lines, next_cursor=end if len(page) == EVENTS_PER_READ else None, end_cursor=end
-    )
+    return Log(lines=lines, next_cursor=next_cursor, end_cursor=end)
 
 
 @router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
 async def follow_run(
     service: Service,
+    turn: OwnTurn,
     run: ExistingRun,
     types: Annotated[
         list[EventType] | None, Query(alias="type", description="Only these types.")
@@ -104,20 +120,20 @@ async def follow_run(
     if "metrics" in wanted:
         wanted.add("rewind")
 
-    def read(after: int) -> tuple[Sequence[Event], bool]:
+    def read(after: int) -> tuple[Page, bool]:
         with service.database.reading() as session:
             # The state first: all events up to an ending are there once it can be seen.
-            head = session.execute(select(Run.state, Run.last_event).where(Run.id == run)).first()
+            head = listing.head(session, run)
             has_new = head is not None and head.last_event > after
-            page = events.read(session, run, wanted, after, EVENTS_PER_READ) if has_new else []
-            return page, head is None or head.state in ENDED
+            page = events.read(session, run, wanted, after) if has_new else Page([], None)
+            return page, head is None or head.has_ended
 
     while True:
         page, has_ended = await run_in_threadpool(read, last_event_id)
-        for event in page:
+        turn.give_up()  # A slow reader must not hold up the same person's other streams.
+        for event in page.rows:
             last_event_id = event.number
             yield ServerSentEvent(id=str(event.number), event=event.type, data=event.data)
-        if len(page) < EVENTS_PER_READ:
-            if has_ended:
-                return
-            await asyncio.sleep(POLL_SECONDS)
+        if has_ended and not page.next_cursor:
+            return
+        await turn.sleep(0 if page.next_cursor else POLL_SECONDS)

@@ -1,35 +1,47 @@
 """The dashboard's files, and the spec's JSON Schema. They hold no data, so they need no token."""
 
+import json
 from functools import cache
-from typing import Any
 
-import vl_convert
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
+from knowlab.api.turns import Lane
+from knowlab.core.basics.isolation import isolated
 from knowlab.core.jobs.registry import NewExperiment
+from knowlab.core.reports.rendering import vega_bundle
 
 router = APIRouter(include_in_schema=False)
+BUNDLING = Lane("vega.js", each=1)
 
 
 @router.get("/")
+@router.get("/dashboard")
 async def open_dashboard() -> Response:
+    """Relative, since a proxy may have taken a prefix off the path."""
     return RedirectResponse("dashboard/")
 
 
 @router.get("/spec.schema.json")
-def get_spec_schema() -> dict[str, Any]:
-    return NewExperiment.model_json_schema()
+async def get_spec_schema() -> Response:
+    return Response(_spec_schema(), media_type="application/json")
 
 
 @router.get("/vega.js")
-def get_vega() -> Response:
+async def get_vega(request: Request) -> Response:
+    async with request.app.state.turns.taken(BUNDLING, "anyone"):
+        bundle = await run_in_threadpool(_vega_bundle)
     return Response(
-        _vega_bundle(), media_type="text/javascript", headers={"Cache-Control": "max-age=86400"}
+        bundle, media_type="text/javascript", headers={"Cache-Control": "max-age=86400"}
     )
 
 
 @cache
-def _vega_bundle() -> str:
-    """The copy inside vl-convert, so that the page and the files are drawn by the same code."""
-    return vl_convert.javascript_bundle()  # type: ignore[call-arg]  # Its stub is wrong.
+def _spec_schema() -> bytes:
+    return json.dumps(NewExperiment.model_json_schema()).encode()
+
+
+@cache
+def _vega_bundle() -> bytes:
+    return isolated(vega_bundle, "tell the operator").encode()

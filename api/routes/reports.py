@@ -1,44 +1,49 @@
 """Figures and tables of an experiment or a run, and comparisons of runs."""
 
 import mimetypes
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Annotated, Literal, NamedTuple
+from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Query, Response
+from pydantic_core import to_json
 
-from knowlab.api.context import Service
-from knowlab.api.schemas.experiments import Comparison, Difference, Report, ReportItem
+from knowlab.api.heavy import Heavily, Heavy, Stores
+from knowlab.api.schemas.experiments import Comparison, Difference, Report
 from knowlab.api.views import BINARY, show_runs
 from knowlab.core.basics.errors import NotFound
-from knowlab.core.jobs.outputs import Result
+from knowlab.core.jobs.outputs import Item
 from knowlab.core.reports.building import build_report, comparison
-from knowlab.core.reports.rendering import Format, render
+from knowlab.core.reports.rendering import Format, as_json, joined, rendered
 from knowlab.core.specs.overlays import flattened
 from knowlab.core.store import experiments, runs
 from knowlab.core.store.results import results_of
 
 router = APIRouter(tags=["reports"])
+ADVICE = "ask for fewer runs at a time, or for the experiment's table of metrics"
 
 
-def _of_experiment(service: Service, experiment_id: str) -> list[Result]:
-    with service.database.reading() as session:
-        own = runs.of_experiment(session, experiments.find(session, experiment_id).id)
-        return results_of(session, own, service.files_of)
+class Subject(NamedTuple):
+    """What a report is of."""
+
+    type: Literal["experiment", "run"]
+    id: str
+
+    def report(self, stores: Stores) -> Iterator[Item]:
+        with stores.database.reading() as session:
+            chosen = (
+                [runs.find(session, self.id)]
+                if self.type == "run"
+                else runs.of_experiment(session, experiments.find(session, self.id).id)
+            )
+            return build_report(results_of(session, chosen, stores.files_of))
 
 
-def _of_run(service: Service, run_id: str) -> list[Result]:
-    with service.database.reading() as session:
-        return results_of(session, [runs.find(session, run_id)], service.files_of)
-
-
-OfExperiment = Annotated[list[Result], Depends(_of_experiment)]
-OfRun = Annotated[list[Result], Depends(_of_run)]
-
-
-@router.get("/experiments/{experiment_id}/report")
-def get_report(results: OfExperiment) -> Report:
+@router.get("/experiments/{experiment_id}/report", response_model=Report)
+async def get_report(heavy: Heavily, experiment_id: str) -> Response:
     """All figures and tables that the experiment has the data for so far, averaged over models."""
-    return Report.model_validate({"items": list(build_report(results))})
+    return await heavy.answer(partial(_write_report, Subject("experiment", experiment_id)), ADVICE)
 
 
 @router.get(
@@ -46,34 +51,68 @@ def get_report(results: OfExperiment) -> Report:
     response_class=Response,
     responses={200: BINARY},
 )
-def download_report_item(results: OfExperiment, name: str, format: Format) -> Response:
+async def download_report_item(
+    heavy: Heavily, experiment_id: str, name: str, format: Format
+) -> Response:
     """A figure as PNG, SVG or PDF, or any item's numbers as CSV, Markdown, LaTeX or JSON."""
-    return _file(results, name, format)
+    return await _file(heavy, Subject("experiment", experiment_id), name, format)
 
 
-@router.get("/runs/{run_id}/report")
-def get_run_report(results: OfRun) -> Report:
+@router.get("/runs/{run_id}/report", response_model=Report)
+async def get_run_report(heavy: Heavily, run_id: str) -> Response:
     """The figures and tables of one run."""
-    return get_report(results)
+    return await heavy.answer(partial(_write_report, Subject("run", run_id)), ADVICE)
 
 
 @router.get(
     "/runs/{run_id}/report/{name}.{format}", response_class=Response, responses={200: BINARY}
 )
-def download_run_report_item(results: OfRun, name: str, format: Format) -> Response:
+async def download_run_report_item(
+    heavy: Heavily, run_id: str, name: str, format: Format
+) -> Response:
     """One figure or table of one run."""
-    return _file(results, name, format)
+    return await _file(heavy, Subject("run", run_id), name, format)
 
 
-@router.get("/comparison")
-def compare_runs(
-    service: Service,
+@router.get("/comparison", response_model=Comparison)
+async def compare_runs(
+    heavy: Heavily,
     run: Annotated[list[str], Query(min_length=1, max_length=50, description="The runs' ids.")],
-) -> Comparison:
+) -> Response:
     """The runs' curves overlaid, and only the settings that differ."""
-    with service.database.reading() as session:
-        chosen = [runs.find(session, run_id) for run_id in dict.fromkeys(run)]
-        shown, results = show_runs(session, chosen), results_of(session, chosen, service.files_of)
+    return await heavy.answer(partial(_write_comparison, run), ADVICE)
+
+
+async def _file(heavy: Heavy, subject: Subject, name: str, format: Format) -> Response:
+    file_name = f"{name}.{format}"
+    media_type = mimetypes.guess_type(f"item.{format}")[0] or "text/plain"
+    answer = await heavy.answer(partial(_write_item, subject, name, format), ADVICE, media_type)
+    answer.headers["Content-Disposition"] = f'attachment; filename="{quote(file_name)}"'
+    return answer
+
+
+def _write_report(subject: Subject, stores: Stores) -> Iterator[bytes]:
+    yield b'{"items":'
+    yield from joined(map(as_json, subject.report(stores)))
+    yield b"}"
+
+
+def _write_item(subject: Subject, name: str, format: Format, stores: Stores) -> Iterator[bytes]:
+    names = []
+    for item in subject.report(stores):
+        if item.name == name:
+            return rendered(item, format)
+        names.append(item.name)
+        del item  # Or it would be held while the next is made.
+    raise NotFound(
+        f"The report has no item {name!r}; so far it has: {', '.join(names) or 'nothing'}"
+    )
+
+
+def _write_comparison(run_ids: Sequence[str], stores: Stores) -> Iterator[bytes]:
+    with stores.database.reading() as session:
+        chosen = [runs.find(session, run_id) for run_id in dict.fromkeys(run_ids)]
+        shown, results = show_runs(session, chosen), results_of(session, chosen, stores.files_of)
     specs = [dict(flattened(dict(each.spec))) for each in results]
     by_field = {field: [spec.get(field) for spec in specs] for spec in specs for field in spec}
     differences = [
@@ -81,25 +120,8 @@ def compare_runs(
         for field, values in by_field.items()
         if values.count(values[0]) < len(values)
     ]
-    return Comparison(
-        runs=shown,
-        differences=differences,
-        curves=ReportItem.model_validate(comparison(results)),
-    )
-
-
-def _file(results: Sequence[Result], name: str, format: Format) -> Response:
-    names = []
-    for item in build_report(results):
-        if item.name == name:
-            file_name = f"{item.name}.{format}"
-            headers = {"Content-Disposition": f'attachment; filename="{file_name}"'}
-            return Response(
-                render(item, format),
-                headers=headers,
-                media_type=mimetypes.guess_type(file_name)[0] or "text/plain",
-            )
-        names.append(item.name)
-    raise NotFound(
-        f"The report has no item {name!r}; so far it has: {', '.join(names) or 'nothing'}"
-    )
+    yield b'{"runs":'
+    yield from joined([run.model_dump_json().encode()] for run in shown)
+    yield b',"differences":%b,"curves":' % to_json(differences)
+    yield from as_json(comparison(results))
+    yield b"}"

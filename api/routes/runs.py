@@ -1,19 +1,19 @@
 """Finding runs, waiting for them, and changing their state."""
 
-import asyncio
 import time
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
-from sqlalchemy import ColumnElement, select
+from pydantic import StringConstraints
 from sqlalchemy.orm import Session
 
 from knowlab.api.context import Caller, Context, Service, require_owner
 from knowlab.api.schemas.runs import Attempts, Run, RunPage
-from knowlab.api.views import PageCursor, PageSize, newest_first, show_run, show_runs
-from knowlab.core.store import runs, tables
-from knowlab.core.store.tables import ENDED, State
+from knowlab.api.turns import OwnTurn, Turn
+from knowlab.api.views import PageCursor, PageSize, show_run, show_runs
+from knowlab.core.store import listing, runs, tables
+from knowlab.core.store.tables import State
 
 router = APIRouter(tags=["runs"])
 POLL_SECONDS = 0.3
@@ -31,24 +31,25 @@ def list_runs(
     experiment_id: Annotated[str | None, Query(description="Only this experiment's.")] = None,
     name: Annotated[str | None, Query(description="Only those with this in their name.")] = None,
     where: Annotated[
-        list[str] | None,
+        list[Annotated[str, StringConstraints(max_length=1000)]] | None,
         Query(max_length=20, description="Conditions on the spec, such as `corpus.noise>=0.05`."),
     ] = None,
     cursor: PageCursor = None,
     limit: PageSize = 100,
 ) -> RunPage:
     """The lab's runs."""
-    equal = {"owner": owner, "kind": kind, "experiment_id": experiment_id}
-    query = select(tables.Run).filter_by(
-        **{field: value for field, value in equal.items() if value}
-    )
-    if state:
-        query = query.where(tables.Run.state.in_(state))
-    if name:
-        query = query.where(tables.Run.name.icontains(name, autoescape=True))
     with service.database.reading() as session:
-        query = query.where(*(runs.spec_condition(session, text) for text in where or []))
-        page, next_cursor = newest_first(session, query, tables.Run.number, cursor, limit)
+        page, next_cursor = listing.runs(
+            session,
+            cursor,
+            limit,
+            states=state or (),
+            name=name,
+            conditions=where or (),
+            owner=owner,
+            kind=kind,
+            experiment_id=experiment_id,
+        )
         return RunPage(items=show_runs(session, page), next_cursor=next_cursor)
 
 
@@ -60,9 +61,11 @@ def get_run(service: Service, run_id: str) -> Run:
 
 
 @router.get("/runs/{run_id}/wait")
-async def wait_for_run(service: Service, run_id: str, seconds: WaitSeconds = 60) -> Run:
+async def wait_for_run(
+    service: Service, turn: OwnTurn, run_id: str, seconds: WaitSeconds = 60
+) -> Run:
     """Answer once the run has ended, or when the time is up."""
-    await wait_until_ended(service, tables.Run.id == run_id, seconds)
+    await wait_until_ended(service, turn, seconds, id=run_id)
     return await run_in_threadpool(get_run, service, run_id)
 
 
@@ -70,10 +73,8 @@ async def wait_for_run(service: Service, run_id: str, seconds: WaitSeconds = 60)
 def list_attempts(service: Service, run_id: str) -> Attempts:
     """Where each of a run's processes ran, and how it ended."""
     with service.database.reading() as session:
-        query = select(tables.Attempt).filter_by(run_id=runs.find(session, run_id).id)
-        return Attempts.model_validate(
-            {"items": session.scalars(query.order_by(tables.Attempt.number)).all()}
-        )
+        listing.require_run(session, run_id)
+        return Attempts.model_validate({"items": listing.attempts(session, run_id)})
 
 
 @router.post("/runs/{run_id}/cancel")
@@ -110,13 +111,11 @@ def _own_run(session: Session, caller: tables.User, run_id: str) -> tables.Run:
     return run
 
 
-async def wait_until_ended(service: Context, chosen: ColumnElement[bool], seconds: float) -> None:
-    unended = select(tables.Run.id).where(chosen, tables.Run.state.not_in(ENDED)).limit(1)
-
-    def any_left() -> bool:
+async def wait_until_ended(service: Context, turn: Turn, seconds: float, **chosen: str) -> None:
+    def have_ended() -> bool:
         with service.database.reading() as session:
-            return session.scalar(unended) is not None
+            return listing.have_ended(session, **chosen)
 
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and await run_in_threadpool(any_left):
-        await asyncio.sleep(POLL_SECONDS)
+    while time.monotonic() < deadline and not await run_in_threadpool(have_ended):
+        await turn.sleep(POLL_SECONDS)

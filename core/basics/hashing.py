@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ def json_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def json_list_hash(items: list[Any]) -> str:
+def json_list_hash(items: Iterable[Any]) -> str:
     """Their `json_hash`, with only one item's JSON in memory at a time."""
     digest = hashlib.sha256(b"[")
     for index, item in enumerate(items):

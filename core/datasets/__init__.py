@@ -5,19 +5,21 @@ format has the same column names, lists, checks and limits.
 """
 
 import gzip
+import os
+import tempfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from io import BytesIO
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 from knowlab.core.basics.errors import Invalid
 from knowlab.core.datasets import limits
 from knowlab.core.datasets.layout import Layout, Record
-from knowlab.core.datasets.limits import Budget, require_unpacked_size
+from knowlab.core.datasets.limits import Budget, require_at_most, require_unpacked_size
 from knowlab.core.datasets.records import read_json
 from knowlab.core.datasets.tables import read_table
-from knowlab.core.datasets.text import decoded
+from knowlab.core.datasets.text import Text
 from knowlab.core.jobs.reporter import Row
 from knowlab.core.specs.base import DatasetKind
 
@@ -52,8 +54,8 @@ def format_of(name: str) -> Format | None:
 
 def read_file(path: Path | str, kind: DatasetKind) -> list[Row]:
     """A file's rows. Its name gives its format."""
-    require_unpacked_size(Path(path).stat().st_size)
-    return read_dataset(Path(path).read_bytes(), kind, format_of(str(path)))
+    with Path(path).open("rb") as file:
+        return list(rows_of(file, Layout(kind, {}), format_of(str(path))))
 
 
 def read_dataset(content: bytes, kind: DatasetKind, format: Format | None) -> list[Row]:
@@ -69,53 +71,79 @@ def read_upload(
 ) -> Reading:
     """`columns` maps our names of columns to the file's. A list may take several of those."""
     layout = Layout(kind, columns)
-    if content.startswith(GZIP):
-        content = _unpacked(content)
-    if not content:
-        raise Invalid.at("", "The file is empty")
-    budget, rows = Budget(len(content)), []
-    try:
-        for record in _records(content, format, encoding, layout, budget):
-            budget.rows.spend(1)
-            rows.append(layout.row(record, budget))
-    except RecursionError:
-        raise Invalid.at("", "The file's values are nested too deeply") from None
-    if not rows:
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        return Reading(list(rows_of(file, layout, format, encoding)), layout.unused_columns())
+
+
+def rows_of(
+    packed: IO[bytes], layout: Layout, format: Format | None, encoding: str = "utf-8"
+) -> Iterator[Row]:
+    """One at a time. The file is good only once the last has come."""
+    with _unpacked(packed) as file:
+        if not (size := file.seek(0, os.SEEK_END)):
+            raise Invalid.at("", "The file is empty")
+        require_unpacked_size(size)
+        budget, count = Budget(size), 0
+        try:
+            for count, record in enumerate(_records(file, format, encoding, layout, budget), 1):
+                limits.require_rows(count)
+                row = layout.row(record, budget)
+                what = f"characters in a row, and {record.place} has more"
+                require_at_most(limits.characters_in(row), limits.MAX_ROW_CHARACTERS, what)
+                yield row
+        except RecursionError:
+            raise Invalid.at("", "The file's values are nested too deeply") from None
+    if not count:
         raise Invalid.at("", "The file has no rows")
     layout.require_mapped_columns()
-    return Reading(rows, layout.unused_columns())
 
 
-def _unpacked(content: bytes) -> bytes:
-    try:
-        with gzip.open(BytesIO(content)) as file:
-            unpacked = file.read(limits.MAX_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise Invalid.at("", f"The gzip file is damaged or cut short ({error})") from None
-    require_unpacked_size(len(unpacked))
-    return unpacked
+@contextmanager
+def _unpacked(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    if not _ends_of(file)[0].startswith(GZIP):
+        yield file
+        return
+    with tempfile.TemporaryFile() as unpacked:
+        try:
+            with gzip.open(file) as reader:
+                while piece := reader.read(2**20):
+                    unpacked.write(piece)
+                    require_unpacked_size(unpacked.tell())
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise Invalid.at("", f"The gzip file is damaged or cut short ({error})") from None
+        yield unpacked
+
+
+def _ends_of(file: IO[bytes]) -> tuple[bytes, bytes]:
+    """Its first and last bytes, which show some formats. It is left at its start."""
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
+    tail = file.read()
+    file.seek(0)
+    return os.pread(file.fileno(), 8, 0), tail
 
 
 def _records(
-    content: bytes, format: Format | None, encoding: str, layout: Layout, budget: Budget
+    file: IO[bytes], format: Format | None, encoding: str, layout: Layout, budget: Budget
 ) -> Iterator[Record]:
+    head, tail = _ends_of(file)
     for signature, cause in UNREAD_SIGNATURES.items():
-        if content.startswith(signature):
+        if head.startswith(signature):
             raise Invalid.at("", f"The file is {cause}")
     # Few processes need these two, and openpyxl is slow to import.
-    if format == "parquet" or (content.startswith(PARQUET) and content.endswith(PARQUET)):
+    if format == "parquet" or (head.startswith(PARQUET) and tail.endswith(PARQUET)):
         from knowlab.core.datasets.parquet import read_parquet
 
-        return read_parquet(content, layout, budget)
-    if format == "xlsx" or content.startswith(ZIP):
+        return read_parquet(file, layout, budget)
+    if format == "xlsx" or head.startswith(ZIP):
         from knowlab.core.datasets.workbooks import read_workbook
 
-        return read_workbook(content, layout, budget)
+        return read_workbook(file, layout, budget)
     if format is None:
         raise Invalid.at(
             "/format", f"Give the format, or a name that ends in one of {', '.join(EXTENSIONS)}"
         )
-    text = decoded(content, encoding)
+    text = Text(file, encoding)
     if format in ("csv", "tsv"):
         return read_table(text, layout, budget, "," if format == "csv" else "\t")
     return read_json(text, layout, budget, is_named_lines=format == "jsonl")

@@ -1,10 +1,13 @@
 """How much a file may hold. A small file can stand for a huge one, so all is counted unpacked."""
 
+from collections.abc import Mapping
+
 from knowlab.core.basics.errors import TooLarge
 
 MAX_BYTES = 128 * 2**20
 MAX_ROWS = 500_000
 MAX_CELL_CHARACTERS = 100_000
+MAX_ROW_CHARACTERS = 1_000_000
 MAX_CELLS = 20_000_000  # Used or not.
 MAX_VALUES = 5_000_000  # Of things that are held at once, each of which takes about 100 bytes.
 MAX_TEXT_BYTES = 200_000_000
@@ -18,8 +21,19 @@ def require_at_most(count: int, limit: int, what: str) -> None:
         raise TooLarge(f"A dataset may have at most {limit:,} {what}")
 
 
+def require_rows(count: int) -> None:
+    require_at_most(count, MAX_ROWS, "rows")
+
+
 def require_unpacked_size(size: int) -> None:
     require_at_most(size, MAX_BYTES, "bytes when unpacked")
+
+
+def characters_in(row: Mapping[str, str | list[str]]) -> int:
+    """With one more for each item of a list."""
+    return sum(
+        len(cell) + (0 if isinstance(cell, str) else sum(map(len, cell))) for cell in row.values()
+    )
 
 
 class Allowance:
@@ -37,7 +51,6 @@ class Budget:
     """What the reading of one file may come to."""
 
     def __init__(self, file_bytes: int) -> None:
-        self.rows = Allowance(MAX_ROWS, "rows")
         self.lines = Allowance(MAX_VALUES, "lines")
         self.cells = Allowance(MAX_CELLS, "cells; remove the columns that it does not use")
         self.values = Allowance(MAX_VALUES, "values in the columns that it uses")

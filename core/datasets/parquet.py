@@ -9,12 +9,13 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BytesIO
-from typing import Any
+from typing import IO, Any
 
 from knowlab.core.basics.errors import Invalid, TooLarge
+from knowlab.core.basics.isolation import THRIFTY
 from knowlab.core.datasets import limits
 from knowlab.core.datasets.cells import BadCell, as_text
 from knowlab.core.datasets.layout import Layout, Record
@@ -23,17 +24,26 @@ from knowlab.core.datasets.nesting import Flattener
 from knowlab.core.datasets.records import require_few_values
 
 BATCH_ROWS = 256
-MEMORY_BYTES = 2**30
+MEMORY_BYTES = 2**29
 EXIT_TOO_LARGE = 3
-# By default, these libraries reserve memory that they don't use, which would count to the limit.
-THRIFTY = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def read_parquet(content: bytes, layout: Layout, budget: Budget) -> Iterator[Record]:
+def read_parquet(file: IO[bytes], layout: Layout, budget: Budget) -> Iterator[Record]:
+    with tempfile.TemporaryFile() as lines:
+        _unpack_apart(file, lines)
+        lines.seek(0)
+        yield from Flattener(layout, budget).records(
+            (f"Row {number}", _parsed(line.decode(errors="surrogatepass")))
+            for number, line in enumerate(lines, start=1)
+        )
+
+
+def _unpack_apart(file: IO[bytes], lines: IO[bytes]) -> None:
     done = subprocess.run(
         [sys.executable, "-P", "-m", __name__, str(limits.MAX_ROWS), str(limits.MAX_BYTES)],
-        input=content,
-        capture_output=True,
+        stdin=file,
+        stdout=lines,
+        stderr=subprocess.PIPE,
         env=os.environ | THRIFTY,
     )
     if done.returncode == EXIT_TOO_LARGE:
@@ -44,10 +54,6 @@ def read_parquet(content: bytes, layout: Layout, budget: Budget) -> Iterator[Rec
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].strip()
         raise Invalid.at("", f"The file is not Parquet, or is damaged ({cause[:200]})")
-    return Flattener(layout, budget).records(
-        (f"Row {number}", _parsed(line.decode(errors="surrogatepass")))
-        for number, line in enumerate(BytesIO(done.stdout), start=1)
-    )
 
 
 def _parsed(line: str) -> Any:
@@ -63,7 +69,7 @@ def _unpack(max_rows: int, max_bytes: int) -> None:
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    file = pq.ParquetFile(pa.BufferReader(sys.stdin.buffer.read()))
+    file = pq.ParquetFile(sys.stdin.buffer, buffer_size=2**20, pre_buffer=False)
     if file.metadata.num_rows > max_rows:
         sys.exit(EXIT_TOO_LARGE)
     encoder, written = json.JSONEncoder(ensure_ascii=False, default=_written_out), 0

@@ -10,43 +10,78 @@ from knowlab.core.datasets import limits
 from knowlab.core.datasets.layout import Layout, Record, listed
 from knowlab.core.datasets.limits import Budget, require_at_most
 from knowlab.core.datasets.nesting import Flattener, is_list_of_objects
-from knowlab.core.datasets.text import lines_of
+from knowlab.core.datasets.text import Text
 from knowlab.core.specs.documents import without_repeats
 
 # A first line that is a whole object, with another after it. In one document, a comma would follow.
 JSON_LINES = re.compile(r"\s*+\{[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
 LIST_OF_OBJECTS = re.compile(r"\s*+\[\s*+\{")
 ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
+COMMA = re.compile(r"\s*+,\s*+")
+LAST_BRACKET = re.compile(r"\s*+\]\s*+")
+SKIMMER = json.JSONDecoder(parse_int=len, parse_float=len)
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=without_repeats)
 
 
 def read_json(
-    text: str, layout: Layout, budget: Budget, *, is_named_lines: bool
+    text: Text, layout: Layout, budget: Budget, *, is_named_lines: bool
 ) -> Iterator[Record]:
     """Published files of either form often have the other's extension."""
-    if JSON_LINES.match(text) or (is_named_lines and not LIST_OF_OBJECTS.match(text)):
+    is_list = LIST_OF_OBJECTS.match(text.outline)
+    if JSON_LINES.match(text.outline) or (is_named_lines and not is_list):
         return _read_lines(text, layout, budget)
-    return _read_document(text, layout, budget)
-
-
-def _read_document(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
     flattener = Flattener(layout, budget)
-    document = _parsed(text, 1)
-    if isinstance(document, dict):
-        document = [document] if flattener.has_rows(document) else _unwrapped(document, layout)
-    if not isinstance(document, list):
-        raise Invalid.at("", "The JSON must be a list of records, or an object that holds one")
+    require_few_values(text.outline)
+    records = _items(text, is_list.end() - 1) if is_list else _whole(text, flattener, layout)
     return flattener.records(
         (f"Record {number}", record)
-        for number, record in enumerate(document, start=1)
+        for number, record in enumerate(records, start=1)
         if not _is_header(record)
     )
 
 
-def _read_lines(text: str, layout: Layout, budget: Budget) -> Iterator[Record]:
+def _items(text: Text, start: int) -> Iterator[Any]:
+    """Those of the list whose first begins at `start`. The outline shows where each one ends."""
+    outline, spans, at = text.outline, [], start
+    headers = outline.count('"header"')
+    try:
+        while True:
+            end = SKIMMER.raw_decode(outline, at)[1]
+            spans.append((at, end))
+            limits.require_rows(len(spans) - headers)
+            if not (comma := COMMA.match(outline, end)):
+                break
+            at = comma.end()
+        if not LAST_BRACKET.fullmatch(outline, end):
+            raise json.JSONDecodeError("Expecting ',', or ']' and the file's end", outline, end)
+    except json.JSONDecodeError as error:
+        raise _not_json(error) from None
+    reader, read = text.from_start(), 0
+    for at, end in spans:
+        yield DECODER.decode(reader.read(end - read)[at - read :])
+        read = end
+
+
+def _whole(text: Text, flattener: Flattener, layout: Layout) -> list[Any]:
+    text.outline = ""  # Its memory is needed.
+    try:
+        document = DECODER.decode(text.from_start().read())
+    except json.JSONDecodeError as error:
+        raise _not_json(error) from None
+    if isinstance(document, dict):
+        document = [document] if flattener.has_rows(document) else _unwrapped(document, layout)
+    if not isinstance(document, list):
+        raise Invalid.at("", "The JSON must be a list of records, or an object that holds one")
+    return document
+
+
+def _read_lines(text: Text, layout: Layout, budget: Budget) -> Iterator[Record]:
+    if text.count_lines(budget) >= limits.MAX_ROWS:
+        count = text.outline.count
+        limits.require_rows(text.outline.startswith("{") + count("\n{") - count('"header"'))
     objects = (
         (f"Line {number}", _parsed(line, number))
-        for number, line in enumerate(lines_of(text, budget), start=1)
+        for number, line in enumerate(text.from_start(), start=1)
         if not line.isspace()
     )
     return Flattener(layout, budget).records(
@@ -68,16 +103,20 @@ def require_few_values(text: str) -> None:
     )
 
 
-def _parsed(text: str, first_line: int) -> Any:
-    require_few_values(text)
+def _parsed(line: str, number: int) -> Any:
+    require_few_values(line)
     try:
-        return DECODER.decode(text.rstrip("\r\n"))
+        return DECODER.decode(line.rstrip("\r\n"))
     except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        near = text[max(error.pos - 15, 0) : error.pos + 15]
-        raise Invalid.at(
-            "", f"Line {line}, column {error.colno}, is not JSON: {error.msg}, near {near!r}"
-        ) from None
+        raise _not_json(error, number) from None
+
+
+def _not_json(error: json.JSONDecodeError, first_line: int = 1) -> Invalid:
+    line = first_line + error.lineno - 1
+    near = error.doc[max(error.pos - 15, 0) : error.pos + 15]
+    return Invalid.at(
+        "", f"Line {line}, column {error.colno}, is not JSON: {error.msg}, near {near!r}"
+    )
 
 
 def _unwrapped(document: dict[str, Any], layout: Layout) -> list[Any]:

@@ -5,13 +5,16 @@ Every cell is text, so NA, No and 007 stay as they are.
 
 import csv
 import re
+from _csv import Reader
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from knowlab.core.basics.errors import Invalid
+from knowlab.core.datasets import limits
 from knowlab.core.datasets.layout import Layout, Record, folded, listed
 from knowlab.core.datasets.limits import Budget
-from knowlab.core.datasets.text import LINE, lines_of
+from knowlab.core.datasets.text import LINE, Text
 
 SEPARATORS = ",;\t|"
 LINES_BEFORE_HEADER = 100
@@ -22,13 +25,20 @@ Line = tuple[str, Sequence[str]]
 """A row's place in the file, and its cells."""
 
 
-def read_table(text: str, layout: Layout, budget: Budget, usual_separator: str) -> Iterator[Record]:
-    lines = lines_of(text, budget)
-    header_line, separator, headers = _find_header(lines, layout, usual_separator)
-    budget.cells.spend(text.count(separator))
+def read_table(
+    text: Text, layout: Layout, budget: Budget, usual_separator: str
+) -> Iterator[Record]:
+    line_count = text.count_lines(budget)
+    header_line, separator, headers = _find_header(text.from_start(), layout, usual_separator)
+    budget.cells.spend(text.outline.count(separator))
     is_quoted = not (
-        usual_separator == separator == "\t" and _is_unquoted(text, header_line, len(headers))
+        usual_separator == separator == "\t"
+        and _is_unquoted(text.outline, header_line, len(headers))
     )
+    if line_count > limits.MAX_ROWS:
+        lines = islice(text.from_start(), header_line, None)
+        _require_few_rows(_reader(lines, separator, is_quoted=is_quoted), headers)
+    lines = islice(text.from_start(), header_line, None)
     body = _split(lines, header_line, separator, is_quoted=is_quoted)
     return records_under(headers, body, budget, f"quote a value that has {separator!r} in it")
 
@@ -78,16 +88,28 @@ def _find_header(
     raise no_header(layout, tried)
 
 
-def _split(
-    lines: Iterator[str], header_line: int, separator: str, *, is_quoted: bool
-) -> Iterator[Line]:
-    reader = csv.reader(
+def _require_few_rows(rows: Iterable[list[str]], headers: Sequence[str]) -> None:
+    """Counting them is much faster than reading them."""
+    skipped = {"", folded("".join(headers))}
+    with suppress(csv.Error):  # The reading names the line.
+        filled = (True for row in map("".join, rows) if folded(row) not in skipped)
+        limits.require_rows(sum(islice(filled, limits.MAX_ROWS + 1)))
+
+
+def _reader(lines: Iterable[str], separator: str, *, is_quoted: bool) -> Reader:
+    return csv.reader(
         lines,
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=True,
     )
+
+
+def _split(
+    lines: Iterator[str], header_line: int, separator: str, *, is_quoted: bool
+) -> Iterator[Line]:
+    reader = _reader(lines, separator, is_quoted=is_quoted)
     place = f"Line {header_line + 1}"
     try:
         for cells in reader:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from io import BytesIO
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 from zipfile import ZipFile
 
 from openpyxl import load_workbook
@@ -19,11 +18,11 @@ from knowlab.core.datasets.limits import Allowance, Budget, require_unpacked_siz
 from knowlab.core.datasets.tables import LINES_BEFORE_HEADER, Line, no_header, records_under
 
 
-def read_workbook(content: bytes, layout: Layout, budget: Budget) -> Iterator[Record]:
+def read_workbook(file: IO[bytes], layout: Layout, budget: Budget) -> Iterator[Record]:
     """The one sheet that has the header. A formula gives the value that it was saved with."""
     with _refusing_damage():
-        _require_small(content)
-        workbook = load_workbook(BytesIO(content), read_only=True, data_only=True, keep_links=False)
+        _require_small(file)
+        workbook = load_workbook(file, read_only=True, data_only=True, keep_links=False)
     found, tried = {}, []
     for sheet in workbook.worksheets:
         if sheet.sheet_state == "visible":
@@ -42,8 +41,8 @@ def read_workbook(content: bytes, layout: Layout, budget: Budget) -> Iterator[Re
     return found.popitem()[1]
 
 
-def _require_small(content: bytes) -> None:
-    with ZipFile(BytesIO(content)) as archive:
+def _require_small(file: IO[bytes]) -> None:
+    with ZipFile(file) as archive:
         # `zipfile` gives no more than a member's stated size.
         require_unpacked_size(sum(member.file_size for member in archive.infolist()))
         elements = Allowance(limits.MAX_VALUES, "XML elements in a workbook; save it as CSV")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from knowlab.core.basics.hashing import json_hash
 from knowlab.core.basics.intervals import FRACTION, Interval
 from knowlab.core.jobs.reporter import Files, Reporter, Row, read_json, stage_json
 
@@ -14,6 +15,7 @@ Chart = dict[str, Any]
 """A Vega-Lite definition."""
 RowType = TypeVar("RowType", bound=Mapping[str, Any])
 TABLES = "tables"
+MAX_LABEL_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
@@ -160,4 +162,8 @@ def label_of(name: str, variation: Mapping[str, Any]) -> str:
         end = key.rpartition(".")[2]
         text = value if isinstance(value, str) else json.dumps(value)
         parts.append(f"{end if ends[end] == 1 else key}={text}")
-    return f"{name} ({', '.join(parts)})" if parts else name
+    label = f"{name} ({', '.join(parts)})" if parts else name
+    if len(label) <= MAX_LABEL_CHARACTERS:
+        return label
+    # Each row of a report repeats it. The hash keeps two conditions from becoming one.
+    return f"{label[: MAX_LABEL_CHARACTERS - 14]}… #{json_hash(label)[:10]})"

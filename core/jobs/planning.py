@@ -8,6 +8,8 @@ from itertools import product
 from math import prod
 from typing import Any
 
+from pydantic_core import to_json
+
 from knowlab.core.basics.errors import Fault, Invalid
 from knowlab.core.basics.hashing import json_hash
 from knowlab.core.basics.settings import Settings
@@ -43,6 +45,9 @@ class PlannedRun:
 
 FindRun = Callable[[str], PlannedRun | None]
 MAX_CHAIN = 50
+# Of resolved specs and swept values, as JSON. An ordinary run has about 1,500.
+MAX_RUN_BYTES = 2 * 2**20
+MAX_EXPERIMENT_BYTES = 8 * 2**20
 
 
 def plan(
@@ -53,7 +58,7 @@ def plan(
 ) -> list[PlannedRun]:
     """`trusted` is laid over each run unchecked: a notebook's paths, which no user may send."""
     by_name: dict[str, list[PlannedRun]] = {}
-    count = 0
+    count = size = 0
     for index, entry in enumerate(experiment.runs):
         pointer = f"/runs/{index}"
         given = entry.model_dump(exclude_unset=True, exclude=set(RunOptions.model_fields))
@@ -68,6 +73,8 @@ def plan(
             for run in _distinct(
                 _runs_of(name, given, entry, lambda ref: _parents(ref, by_name, find_earlier))
             ):
+                own_size = len(to_json([run.spec, run.variation]))
+                _require_small(own_size, size := size + own_size)
                 if faults := list(KINDS[run.spec.kind].checks(run.spec, run.ancestors, settings)):
                     raise Invalid.of(faults)
                 run.pointer = pointer
@@ -78,6 +85,20 @@ def plan(
             raise Invalid.of(_placed(fault, pointer, entry) for fault in error.faults) from None
         by_name[name] = runs
     return [run for runs in by_name.values() for run in runs]
+
+
+def preview_of(spec: RunSpec, documents: int) -> Any:
+    show = KINDS[spec.kind].preview
+    return show and show(spec, documents)
+
+
+def _require_small(run_bytes: int, experiment_bytes: int) -> None:
+    if run_bytes > MAX_RUN_BYTES or experiment_bytes > MAX_EXPERIMENT_BYTES:
+        raise Invalid.at(
+            "",
+            f"With sweeps expanded, a run's spec may have {MAX_RUN_BYTES:,} bytes, and an "
+            f"experiment's {MAX_EXPERIMENT_BYTES:,}; put long texts in a dataset, or split it",
+        )
 
 
 def _runs_of(

@@ -1,13 +1,24 @@
 """Vega-Lite charts. One definition serves the dashboard and the PNG, SVG and PDF files."""
 
+import re
 import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from knowlab.core.jobs.outputs import Chart
 from knowlab.core.jobs.reporter import Row
 
-MAX_PANELS = 48
+MAX_GROUPS = {"panels": 48, "colours": 100}
+MAX_POINTS = 41_000  # One run with the most evaluations that a spec may ask for.
+# XML has no place for most of these, and the rest end a line inside Vega's expressions.
+UNDRAWABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+# Vega looks texts up in plain JavaScript objects, which have these already.
+BUILT_IN_NAME = re.compile(
+    "(constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|to(Locale)?String|valueOf"
+    "|__(proto|(define|lookup)[GS]etter)__|if) *"
+)
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 INTERVAL = ("low", "high")
@@ -110,7 +121,7 @@ def with_footnotes(chart: Chart, notes: Sequence[str]) -> Chart:
     paragraphs = [chart["title"], *notes] if "title" in chart else notes
     text = [line for each in paragraphs for line in textwrap.wrap(each, FOOTNOTE_CHARACTERS)]
     return chart | {
-        "title": FOOTNOTE | {"text": text},
+        "title": FOOTNOTE | {"text": drawable(text)},
         "usermeta": {"title": chart.get("title", "")},
     }
 
@@ -125,25 +136,52 @@ def figure(
     height: int = 180,
 ) -> Chart:
     """One view, or a panel of it for each value of the column `by`."""
-    config = STYLE | {"range": {"category": _colors(rows, view)}}
+    color = view["encoding"].get("color", {}).get("field")
+    rows, notes = _shown(rows, {"panels": by, "colours": color})
+    # A list of colours starts again when it runs out, and two series would then look like one.
+    is_colorful = len({row.get(color) for row in rows}) > len(PALETTE)
+    config = STYLE | {"range": {"category": {"scheme": "turbo"} if is_colorful else PALETTE}}
     view = {"width": width, "height": height} | view
     if by:
         panels = list(dict.fromkeys(row[by] for row in rows))
         if len(panels) == 1:
             view |= {"width": max(width, 460), "height": max(height, 260)}
         view = {
-            "facet": category(by, sort=panels[:MAX_PANELS]),
+            "facet": category(by, sort=panels),
             "columns": columns or (2 if len(panels) == 4 else 3),
             "spec": view,
             "resolve": {"axis": {"x": "independent"}},
         }
-        if len(panels) > MAX_PANELS:
-            view["title"] = f"The first {MAX_PANELS} of {len(panels)} panels; the table has all"
-            rows = [row for row in rows if row[by] in panels[:MAX_PANELS]]
-    return {"data": {"values": list(rows)}, "config": config, "background": "white", **view}
+    if notes:
+        view["title"] = f"The first {' and '.join(notes)}; the table has all"
+    chart: Chart = drawable(
+        {"data": {"values": rows}, "config": config, "background": "white", **view}
+    )
+    return chart
 
 
-def _colors(rows: Sequence[Row], view: Chart) -> list[str] | Chart:
-    """A list of colours starts again when it runs out, and two series would then look like one."""
-    field = view["encoding"].get("color", {}).get("field")
-    return PALETTE if len({row.get(field) for row in rows}) <= len(PALETTE) else {"scheme": "turbo"}
+def drawable(value: Any) -> Any:
+    """A copy in which every text can be drawn."""
+    if isinstance(value, str):
+        text = UNDRAWABLE.sub(lambda match: ascii(match[0])[1:-1], value)
+        return f"{text} " if BUILT_IN_NAME.fullmatch(text) else text
+    if isinstance(value, dict):
+        return {key: drawable(inner) for key, inner in value.items()}
+    return list(map(drawable, value)) if isinstance(value, list | tuple) else value
+
+
+def _shown(rows: Sequence[Row], groupings: Mapping[str, str | None]) -> tuple[list[Row], list[str]]:
+    """As many whole panels and series as can be drawn and read, and a note on each cut."""
+    notes = []
+    for what, column in groupings.items():
+        if not column:
+            continue
+        sizes = Counter(row.get(column) for row in rows)
+        fitting = sum(total <= MAX_POINTS for total in accumulate(sizes.values()))
+        if (count := min(max(fitting, 1), MAX_GROUPS[what])) < len(sizes):
+            kept = set(list(sizes)[:count])
+            rows = [row for row in rows if row.get(column) in kept]
+            notes.append(f"{count} of {len(sizes)} {what}")
+    if len(rows) > MAX_POINTS:
+        notes.append(f"{MAX_POINTS:,} of {len(rows):,} points")
+    return list(rows[:MAX_POINTS]), notes

@@ -1,21 +1,26 @@
-"""A report's items as files. In each format, users' text stays text."""
+"""A report's items as files. In each format, users' text stays text.
+
+vl-convert can abort its process, so whatever serves others draws figures through `isolated`.
+"""
 
 import csv
 import io
-import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Literal
 
 import vl_convert
+from pydantic_core import to_json
 
 from knowlab.core.basics.errors import NotFound
-from knowlab.core.jobs.outputs import Item
+from knowlab.core.jobs.outputs import Chart, Item
 from knowlab.core.jobs.reporter import Row
 
 Format = Literal["png", "svg", "pdf", "csv", "md", "tex", "json"]
 FIGURE_FORMATS: tuple[Format, ...] = ("png", "svg", "pdf")
 TABLE_FORMATS: tuple[Format, ...] = ("csv", "md", "tex", "json")
+ROWS_PER_PIECE = 1000
 LATEX_SPECIALS = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -29,17 +34,58 @@ LATEX_SPECIALS = {
 
 
 def render(item: Item, format: Format) -> bytes:
+    return b"".join(rendered(item, format))
+
+
+def rendered(item: Item, format: Format) -> Iterator[bytes]:
+    """In pieces. For a figure, only the rows that are drawn are held meanwhile."""
+    if format == "json":
+        return _json_rows(item.rows)
     if format in TABLE_FORMATS:
-        write = {"csv": to_csv, "md": _markdown, "tex": _latex, "json": json.dumps}[format]
-        return write(item.rows).encode()  # type: ignore[operator, no-any-return]
+        return map(str.encode, {"csv": _csv, "md": _markdown, "tex": _latex}[format](item.rows))
     if item.chart is None:
         raise NotFound(f"{item.name} is a table; ask for one of {', '.join(TABLE_FORMATS)}")
-    chart = item.chart | {"padding": 12}
+    return _drawn(item.chart | {"padding": 12}, format)
+
+
+def as_json(item: Item) -> Iterator[bytes]:
+    """The whole item, in pieces."""
+    yield _json({field: value for field, value in vars(item).items() if field != "rows"})[:-1]
+    yield b',"rows":'
+    yield from _json_rows(item.rows)
+    yield b"}"
+
+
+def joined(values: Iterable[Iterable[bytes]]) -> Iterator[bytes]:
+    """A JSON list, from each value's pieces."""
+    yield b"["
+    for index, pieces in enumerate(values):
+        yield b"," if index else b""
+        yield from pieces
+    yield b"]"
+
+
+def vega_bundle() -> str:
+    """The copy inside vl-convert, so that the page and the files are drawn by the same code."""
+    return vl_convert.javascript_bundle()  # type: ignore[call-arg]  # Its stub is wrong.
+
+
+def _drawn(chart: Chart, format: Format) -> Iterator[bytes]:
     if format == "png":
-        return vl_convert.vegalite_to_png(chart, scale=2, allowed_base_urls=[])
-    if format == "pdf":
-        return vl_convert.vegalite_to_pdf(chart, allowed_base_urls=[])
-    return vl_convert.vegalite_to_svg(chart, allowed_base_urls=[]).encode()
+        yield vl_convert.vegalite_to_png(chart, scale=2, allowed_base_urls=[])
+    elif format == "pdf":
+        yield vl_convert.vegalite_to_pdf(chart, allowed_base_urls=[])
+    else:
+        yield vl_convert.vegalite_to_svg(chart, allowed_base_urls=[]).encode()
+
+
+def _json(value: object) -> bytes:
+    return to_json(value, inf_nan_mode="null")
+
+
+def _json_rows(rows: Sequence[Row]) -> Iterator[bytes]:
+    starts = range(0, len(rows), ROWS_PER_PIECE)
+    return joined([_json(rows[start : start + ROWS_PER_PIECE])[1:-1]] for start in starts)
 
 
 def columns_of(rows: Iterable[Row]) -> list[str]:
@@ -51,15 +97,19 @@ def inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
 
 
-def to_csv(rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns_of(rows))
-    writer.writeheader()
-    writer.writerows({column: inert(cell) for column, cell in row.items()} for row in rows)
-    return text.getvalue()
+def _csv(rows: Sequence[Row]) -> Iterator[str]:
+    columns = columns_of(rows)
+    for start in range(0, len(rows) or 1, ROWS_PER_PIECE):
+        text = io.StringIO()
+        writer = csv.writer(text)
+        if not start:
+            writer.writerow(map(inert, columns))
+        for row in rows[start : start + ROWS_PER_PIECE]:
+            writer.writerow(inert(row.get(column)) for column in columns)
+        yield text.getvalue()
 
 
-def _cells(rows: Sequence[Row]) -> list[list[str]]:
+def _cells(rows: Sequence[Row]) -> tuple[list[str], Iterator[list[str]]]:
     """The header and the rows, as people read them."""
 
     def shown(cell: Any) -> str:
@@ -70,20 +120,24 @@ def _cells(rows: Sequence[Row]) -> list[list[str]]:
     columns = [
         column for column in columns_of(rows) if any(row.get(column) is not None for row in rows)
     ]
-    return [columns, *([shown(row.get(column)) for column in columns] for row in rows)]
+    return columns, ([shown(row.get(column)) for column in columns] for row in rows)
 
 
-def _markdown(rows: Sequence[Row]) -> str:
+def _markdown(rows: Sequence[Row]) -> Iterator[str]:
     special = re.compile(r"[\\`*\[\]<>|&~$]|\b_|_\b")
-    header, *body = ([special.sub(r"\\\g<0>", cell) for cell in line] for line in _cells(rows))
-    return "".join(f"| {' | '.join(line)} |\n" for line in (header, ["---"] * len(header), *body))
+    header, body = _cells(rows)
+    for line in chain([header, ["---"] * len(header)], body):
+        cells = (special.sub(r"\\\g<0>", cell) for cell in line)
+        yield f"| {' | '.join(cells)} |\n"
 
 
-def _latex(rows: Sequence[Row]) -> str:
+def _latex(rows: Sequence[Row]) -> Iterator[str]:
     table = str.maketrans(LATEX_SPECIALS)
-    cells = _cells(rows)
-    header, *body = (" & ".join(cell.translate(table) for cell in line) + r" \\" for line in cells)
-    opening = rf"\begin{{tabular}}{{{'l' * len(cells[0])}}}"
-    return "\n".join(
-        [opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
-    )
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(cell.translate(table) for cell in cells) + " \\\\\n"
+
+    header, body = _cells(rows)
+    yield f"\\begin{{tabular}}{{{'l' * len(header)}}}\n\\hline\n{line(header)}\\hline\n"
+    yield from map(line, body)
+    yield "\\hline\n\\end{tabular}\n"

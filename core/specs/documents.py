@@ -2,12 +2,17 @@
 
 import json
 import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
+import yaml as libyaml
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from knowlab.core.basics.errors import Invalid, TooLarge
 
@@ -17,11 +22,15 @@ MAX_VALUES = 100_000
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
-class _DatesAsText(SafeConstructor):
-    """`name: 2027-01-01` is a name."""
+class _Constructor(SafeConstructor):
+    def construct_document(self, node: Any) -> Any:
+        # Merge keys copy what they name, so they must be counted before they are followed.
+        _require_small(node, _nodes_in)
+        return super().construct_document(node)
 
 
-_DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+# `name: 2027-01-01` is a name.
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
 def parse_document(content: bytes) -> Any:
@@ -35,13 +44,14 @@ def parse_document(content: bytes) -> Any:
             value = _parse_yaml(content)
     except RecursionError:
         raise Invalid.at("", f"It nests deeper than {MAX_DEPTH} levels") from None
-    _check_size(value)
+    _require_small(value, _values_in)
     return value
 
 
 def _parse_yaml(content: bytes) -> Any:
+    _skim(content)
     reader = YAML(typ="safe", pure=True)
-    reader.Constructor = _DatesAsText
+    reader.Constructor = _Constructor
     reader.max_depth = MAX_DEPTH + 1
     try:
         return reader.load(content)
@@ -55,6 +65,17 @@ def _parse_yaml(content: bytes) -> Any:
         raise Invalid.at("", f"It is neither JSON nor YAML{where}: {cause}") from None
 
 
+def _skim(content: bytes) -> None:
+    """Refuse at once what the reader would take seconds to count. libyaml is fast, but YAML 1.1."""
+    with suppress(libyaml.YAMLError):
+        count = depth = 0
+        for event in libyaml.parse(content, libyaml.CBaseLoader):
+            count += isinstance(event, libyaml.NodeEvent)
+            depth += isinstance(event, libyaml.CollectionStartEvent)
+            depth -= isinstance(event, libyaml.CollectionEndEvent)
+            _require_within_limits(count, depth - 1)
+
+
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
@@ -64,23 +85,36 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _check_size(document: Any) -> None:
+def _require_small(document: Any, parts_of: Callable[[Any], Iterable[Any]]) -> None:
     """Aliases are shared objects until they are walked, so this stops before they multiply."""
     pending, seen = [(document, 0)], 0
     while pending:
         value, depth = pending.pop()
-        seen += 1
-        if depth > MAX_DEPTH:
-            raise Invalid.at("", f"It nests deeper than {MAX_DEPTH} levels")
-        if isinstance(value, dict):
-            pending += [(item, depth + 1) for pair in value.items() for item in pair]
-        elif isinstance(value, list):
-            pending += [(item, depth + 1) for item in value]
-        elif isinstance(value, str):
-            seen += len(value) // 100
-            if UNSTORABLE.search(value):
-                raise Invalid.at("", f"The text {value[:40]!a} has a NUL or a lone surrogate")
-        elif not isinstance(value, int | float | None):
-            raise Invalid.at("", "It may hold only text, numbers, booleans, lists and mappings")
-        if seen + len(pending) > MAX_VALUES:
-            raise Invalid.at("", f"With its aliases expanded it has over {MAX_VALUES:,} values")
+        seen += 1 + (len(value) // 100 if isinstance(value, str) else 0)
+        pending += [(part, depth + 1) for part in parts_of(value)]
+        _require_within_limits(seen + len(pending), depth)
+
+
+def _require_within_limits(values: int, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise Invalid.at("", f"It nests deeper than {MAX_DEPTH} levels")
+    if values > MAX_VALUES:
+        raise Invalid.at("", f"With its aliases expanded it has over {MAX_VALUES:,} values")
+
+
+def _nodes_in(node: Node) -> Iterable[Node]:
+    if isinstance(node, MappingNode):
+        return chain.from_iterable(node.value)
+    return node.value if isinstance(node, SequenceNode) else ()
+
+
+def _values_in(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return chain.from_iterable(value.items())
+    if isinstance(value, list):
+        return value
+    if isinstance(value, str) and UNSTORABLE.search(value):
+        raise Invalid.at("", f"The text {value[:40]!a} has a NUL or a lone surrogate")
+    if not isinstance(value, str | int | float | None):
+        raise Invalid.at("", "It may hold only text, numbers, booleans, lists and mappings")
+    return ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -9,13 +10,16 @@ from pydantic import BaseModel, ValidationError
 from knowlab.core.basics.errors import Fault, Invalid
 
 Model = TypeVar("Model", bound=BaseModel)
+# An answer names 20 faults, and to advise on each of 50,000 would take seconds.
+MAX_ERRORS = 200
+MAX_KEY_CHARACTERS = 100
 
 
 def validated(model: type[Model], value: Any) -> Model:
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        raise Invalid.of(faults_of(error.errors(), value, model)) from None
+        raise Invalid.of(faults_of(error.errors(include_url=False), value, model)) from None
 
 
 def pointer_to(path: Iterable[str | int]) -> str:
@@ -26,7 +30,7 @@ def faults_of(
     errors: Iterable[Mapping[str, Any]], value: Any, model: type[BaseModel] | None = None
 ) -> list[Fault]:
     messages: dict[str, list[str]] = {}
-    for error in errors:
+    for error in islice(errors, MAX_ERRORS):
         path = list(_path_in(value, error["loc"], is_missing=error["type"] == "missing"))
         message = error["msg"]
         if error["type"] == "extra_forbidden" and model:
@@ -77,7 +81,7 @@ def _unknown_key(location: tuple[str | int, ...], model: type[BaseModel]) -> str
                 or (part,) == get_args(m.model_fields["kind"].annotation)
             ]
     known = [name for model in models for name in model.model_fields]
-    key = str(location[-1])
+    key = str(location[-1])[:MAX_KEY_CHARACTERS]
     if close := get_close_matches(key.lower(), known, n=1):
         return f"Unknown key {key!r}; did you mean {close[0]!r}?"
     return f"Unknown key {key!r}; the keys here are {', '.join(known)}"

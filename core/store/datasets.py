@@ -1,35 +1,36 @@
 """Uploaded datasets, stored a page of rows at a time."""
 
-from sqlalchemy import String, cast, select
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from sqlalchemy import String, cast, insert, select
 from sqlalchemy.orm import Session
 
 from knowlab.core.basics.errors import Conflict, NotFound
 from knowlab.core.jobs.planning import new_id
 from knowlab.core.store.database import now
+from knowlab.core.store.pages import Page, read_page
 from knowlab.core.store.runs import WITHOUT_RESULT
 from knowlab.core.store.tables import Dataset, DatasetPage, Object, Run
 
-PAGE_ROWS = 1000
-
 
 def create(
-    session: Session, owner: str, name: str, kind: str, rows: list[Object], sha256: str
+    session: Session, owner: str, name: str, kind: str, sha256: str, pages: Iterable[list[Object]]
 ) -> Dataset:
-    dataset = Dataset(
-        id=new_id(),
-        owner=owner,
-        name=name,
-        kind=kind,
-        rows=len(rows),
-        sha256=sha256,
-        created_at=now(session),
-    )
+    """A person's named upload of the same rows keeps its id."""
+    identity = {"owner": owner, "name": name, "kind": kind, "sha256": sha256}
+    if name and (same := session.scalar(select(Dataset).filter_by(**identity))):
+        return same
+    dataset = Dataset(id=new_id(), rows=0, created_at=now(session), **identity)
     session.add(dataset)
-    for number, start in enumerate(range(0, len(rows), PAGE_ROWS)):
-        session.flush()
-        session.add(
-            DatasetPage(dataset_id=dataset.id, number=number, rows=rows[start : start + PAGE_ROWS])
+    session.flush()
+    count = 0
+    for rows in pages:
+        session.execute(
+            insert(DatasetPage), {"dataset_id": dataset.id, "first_row": count, "rows": rows}
         )
+        count += len(rows)
+    dataset.rows = count
     return dataset
 
 
@@ -39,19 +40,23 @@ def find(session: Session, dataset_id: str) -> Dataset:
     raise NotFound(f"No dataset has the id {dataset_id!r}")
 
 
-def read_rows(
-    session: Session, dataset: Dataset, start: int = 0, count: int | None = None
-) -> list[Object]:
-    stop = dataset.rows if count is None else start + count
-    pages = session.scalars(
-        select(DatasetPage.rows)
-        .where(
-            DatasetPage.dataset_id == dataset.id,
-            DatasetPage.number.between(start // PAGE_ROWS, (stop - 1) // PAGE_ROWS),
-        )
-        .order_by(DatasetPage.number)
-    )
-    return [row for page in pages for row in page][start % PAGE_ROWS :][: stop - start]
+def listed(session: Session, cursor: str | None, limit: int) -> Page:
+    return read_page(session, select(Dataset), Dataset.number, cursor, limit)
+
+
+def read_rows(session: Session, dataset: Dataset) -> list[Object]:
+    return list(rows_from(session, dataset, 0))
+
+
+def rows_from(session: Session, dataset: Dataset, start: int) -> Iterator[Object]:
+    """A page is read only when its rows are reached."""
+    pages = select(DatasetPage.first_row, DatasetPage.rows).filter_by(dataset_id=dataset.id)
+    pages = pages.order_by(DatasetPage.first_row.desc()).limit(1)
+    while start < dataset.rows:
+        if not (page := session.execute(pages.where(DatasetPage.first_row <= start)).first()):
+            raise NotFound(f"Dataset {dataset.id} has just been deleted")
+        yield from islice(page.rows, start - page.first_row, None)
+        start = page.first_row + len(page.rows)
 
 
 def remove(session: Session, dataset: Dataset) -> None:

@@ -9,11 +9,14 @@ from sqlalchemy.orm import Session
 from knowlab.core.jobs.registry import KINDS
 from knowlab.core.specs.base import RunSpec
 from knowlab.core.specs.overlays import flattened
+from knowlab.core.store.pages import json_size
 from knowlab.core.store.tables import Artifact, Attempt, Object, Run
 
 # Rough rates, for a pool that has not yet run anything alike.
 FLOPS_PER_SECOND = {"GPU": 2e14, "CPU": 6e10}
 START_SECONDS = 8
+# Specs with long texts of their own are like no other, and 500 of them would fill the memory.
+MAX_ALIKE_CHARACTERS = 20_000
 
 
 class Estimate(NamedTuple):
@@ -28,6 +31,7 @@ class Estimator:
         recent = (
             select(Run)
             .where(Run.state == "succeeded", Run.reused_from.is_(None))
+            .where(json_size(Run.spec) <= MAX_ALIKE_CHARACTERS)
             .order_by(Run.number.desc())
         )
         self._alike: dict[str, list[str]] = {}

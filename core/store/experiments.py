@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cache
 
 from sqlalchemy import insert, literal, select
 from sqlalchemy.orm import Session
@@ -9,7 +10,7 @@ from sqlalchemy.orm import Session
 from knowlab.core.basics.errors import Invalid, NotFound
 from knowlab.core.basics.hashing import json_hash
 from knowlab.core.basics.settings import Settings
-from knowlab.core.jobs.planning import PlannedRun, new_id, plan
+from knowlab.core.jobs.planning import MAX_EXPERIMENT_BYTES, PlannedRun, new_id, plan
 from knowlab.core.jobs.registry import KINDS, NewExperiment, read_resolved
 from knowlab.core.specs.overlays import merged
 from knowlab.core.store import admission, artifacts, runs
@@ -24,10 +25,18 @@ def find(session: Session, experiment_id: str) -> Experiment:
 
 
 def plan_runs(database: Database, settings: Settings, submitted: NewExperiment) -> list[PlannedRun]:
+    loaded = 0
+
+    @cache
     def earlier(run_id: str) -> PlannedRun | None:
+        nonlocal loaded
         with database.reading() as session:
             if (run := session.scalar(select(Run).where(Run.id == run_id))) is None:
                 return None
+        if (loaded := loaded + len(json.dumps(run.spec))) > MAX_EXPERIMENT_BYTES:
+            raise Invalid.at(
+                "", f"The specs that it builds on pass {MAX_EXPERIMENT_BYTES:,} bytes; split it"
+            )
         parent = earlier(run.parent_id) if run.parent_id else None
         return PlannedRun(run.name, read_resolved(run.spec), parent, id=run.id)
 

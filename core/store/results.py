@@ -8,8 +8,9 @@ from sqlalchemy.orm import Session
 
 from knowlab.core.jobs.outputs import TABLES, Result
 from knowlab.core.jobs.reporter import Files
-from knowlab.core.store import events, runs
+from knowlab.core.store import runs
 from knowlab.core.store.artifacts import is_under
+from knowlab.core.store.series import of_runs
 from knowlab.core.store.tables import Artifact, Object, Run
 
 
@@ -24,7 +25,7 @@ def results_of(
         above = specs(known[run.parent_id]) if run.parent_id else run.deleted_ancestors
         return [run.spec, *(above or ())]
 
-    series, table_paths = events.read_series(session, list(known)), defaultdict(list)
+    series, table_paths = of_runs(session, list(known)), defaultdict(list)
     saved = select(Artifact.run_id, Artifact.path).where(
         Artifact.run_id.in_(known), is_under(TABLES)
     )

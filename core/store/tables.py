@@ -261,7 +261,7 @@ class DatasetPage(Table):
     dataset_id: Mapped[str] = mapped_column(
         ForeignKey(Dataset.id, ondelete="CASCADE"), primary_key=True
     )
-    number: Mapped[int] = mapped_column(primary_key=True)
+    first_row: Mapped[int] = mapped_column(primary_key=True)
     rows: Mapped[list[Object]]
 
 

@@ -8,7 +8,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from knowlab.core.jobs.reporter import stage_examples
-from tests.support import experiment, missing, train
+from tests.support import ODD_NAMES, experiment, missing, train
+from tests.support.histories import finish_with_history
 from tests.support.service import CPU
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -69,6 +70,15 @@ def see(page, text, picture=None):
 
 def click(page, name, role="link"):
     page.get_by_role(role, name=name, exact=True).first.click()
+
+
+def test_names_that_mean_something_to_javascript_or_xml_are_drawn(page, embedded):
+    names = [name for name in ODD_NAMES if "\f" not in name]
+    submitted = embedded.client.submit(experiment(*(train(name=name) for name in names)))
+    finish_with_history(embedded, submitted["id"], steps=40, every=10)
+    page.goto(f"{embedded.url}/dashboard/#/experiments/{submitted['id']}")
+    # Each run has four scores and its loss.
+    expect(page.locator(".mark-line path")).to_have_count(5 * len(names))
 
 
 def test_each_page_says_when_it_is_empty(page):

@@ -13,6 +13,7 @@ QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "1",
 }
+ODD_NAMES = ["a\uffffb", "constructor", "toString", "__proto__", "if", "a\u2028b", "a\x85b", "a\fb"]
 
 
 def missing(what):

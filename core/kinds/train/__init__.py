@@ -10,15 +10,15 @@ from knowlab.core.science.arbitration.outputs import (
     KNOWLEDGE_USE,
 )
 from knowlab.core.science.biographies.preview import preview
-from knowlab.core.science.biographies.vocabulary import vocabulary_of
+from knowlab.core.science.biographies.vocabulary import measures_of
 
 
 def _estimate(spec: TrainSpec) -> Cost:
-    corpus, training, vocabulary = spec.corpus, spec.training, vocabulary_of(spec.corpus)
+    corpus, training, vocabulary = spec.corpus, spec.training, measures_of(spec.corpus)
     parameters = spec.architecture.block_parameters + vocabulary.size * spec.architecture.width
     tokens = float(training.batch_size)
     if training.batch_unit == "documents":
-        lengths = [vocabulary.sentence_lengths(bound).sum() for bound in (np.minimum, np.maximum)]
+        lengths = [vocabulary.shortest_sentences.sum(), vocabulary.longest_sentences.sum()]
         tokens *= float(np.mean(lengths)) * corpus.mentions * corpus.entities_per_document
     steps = training.steps - ((spec.fork.step or 0) if spec.fork else 0)
     saved, kept = len(spec.checkpoints), training.keep_optimizer

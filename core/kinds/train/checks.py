@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from knowlab.core.basics.errors import Fault
 from knowlab.core.basics.settings import Settings
 from knowlab.core.kinds.train.spec import TrainSpec
 from knowlab.core.science.biographies.settings import Scenarios
-from knowlab.core.science.biographies.vocabulary import vocabulary_of
+from knowlab.core.science.biographies.vocabulary import measures_of
 from knowlab.core.specs.base import RunSpec
 
 WORLD_FIELDS = ("entities", "unknown_entities", "world_seed", "pools", "vocabulary")
@@ -49,7 +47,7 @@ def scenario_faults(scenarios: Scenarios, pretraining: TrainSpec) -> Iterator[Fa
 
 
 def _longest_sentences(spec: TrainSpec) -> list[int]:
-    return [int(length) for length in vocabulary_of(spec.corpus).sentence_lengths(np.maximum)]
+    return [int(length) for length in measures_of(spec.corpus).longest_sentences]
 
 
 def _document_faults(spec: TrainSpec) -> Iterator[Fault]:

@@ -13,7 +13,7 @@ from knowlab.core.science.biographies.world import (
     CONTEXT_PARAGRAPH,
     PROBE_PARAGRAPH,
     World,
-    permutations,
+    per_person,
 )
 
 Scenario = Literal["parametric", "in_context", "conflict"]
@@ -41,7 +41,7 @@ class QuestionSampler:
         self._left_out = left_out
         self._wrong = world.wrong_values(world.trained, stream(self._seed, "conflicts"))
         self._ring = stream(self._seed, "distractors").permutation(len(world.unknown))
-        self._places = permutations(
+        self._places = per_person(
             stream(self._seed, "places"), len(world.unknown), scenarios.distractors + 1
         )
 

@@ -4,6 +4,7 @@ import gzip
 from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import chain, islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -64,7 +65,24 @@ def vocabulary_of(corpus: Corpus) -> Vocabulary:
     return _vocabulary(corpus.pools, corpus.vocabulary)
 
 
-@lru_cache(maxsize=16)
+class Measures(NamedTuple):
+    size: int
+    shortest_sentences: Ids  # [attribute]
+    longest_sentences: Ids  # [attribute]
+
+
+def measures_of(corpus: Corpus) -> Measures:
+    """What planning needs. A sweep may have a thousand vocabularies, each of megabytes."""
+    return _measures(corpus.pools, corpus.vocabulary)
+
+
+@lru_cache(maxsize=4096)
+def _measures(pools: Pools, kind: str) -> Measures:
+    vocabulary = _vocabulary(pools, kind)
+    return Measures(vocabulary.size, *map(vocabulary.sentence_lengths, (np.minimum, np.maximum)))
+
+
+@lru_cache(maxsize=2)
 def _vocabulary(pools: Pools, kind: str) -> Vocabulary:
     pieces = Pieces(pools)
     texts = pieces.texts[2:]

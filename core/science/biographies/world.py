@@ -34,12 +34,12 @@ class World:
         self.values: Ids = stream(seed, "values").randint(  # [entity, attribute]
             self.pieces.value_counts, size=(people, attributes), dtype=np.int64
         )
-        templates = _per_person(
-            stream(seed, "templates"), people, attributes, corpus.pools.templates
+        templates = per_person(
+            stream(seed, "templates"), people, attributes, corpus.pools.templates, first=paragraphs
         )
         # Both [entity, paragraph, attribute].
-        self._templates = templates[..., :paragraphs].swapaxes(1, 2)
-        self._orders = _per_person(stream(seed, "orders"), people, paragraphs, attributes)
+        self._templates = templates.swapaxes(1, 2)
+        self._orders = per_person(stream(seed, "orders"), people, paragraphs, attributes)
 
     def sentences(self, entities: Ids, paragraph: Ids | int, values: Ids | None = None) -> Ids:
         """One sentence for each attribute, with the true values unless others are given."""
@@ -70,10 +70,12 @@ def permutations(random: Stream, *shape: int) -> Ids:
     return random.random_sample(shape).argsort(axis=-1, kind="stable")
 
 
-def _per_person(random: Stream, people: int, *shape: int) -> NDArray[np.int8]:
-    """`permutations`, a block of people at a time: all at once would take gigabytes."""
-    sizes = np.diff([*range(0, people, 20_000), people])
-    return np.concatenate([permutations(random, size, *shape).astype(np.int8) for size in sizes])
+def per_person(random: Stream, people: int, *shape: int, first: int = 0) -> NDArray[np.int8]:
+    """`permutations`, or their starts, a block of people at a time: all would take gigabytes."""
+    kept = np.empty((people, *shape[:-1], first or shape[-1]), np.int8)
+    for block in np.split(kept, range(10_000, people, 10_000)):
+        block[:] = permutations(random, len(block), *shape)[..., : kept.shape[-1]]
+    return kept
 
 
 def _distinct(random: Stream, count: int, below: int) -> Ids:

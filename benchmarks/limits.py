@@ -1,0 +1,206 @@
+"""What the largest requests cost the API: `python -m benchmarks.limits [GROUP]...`.
+
+One member sends each worst case while another lists runs. Memory is resident memory, of the API's
+own process and of it with all its children, who are ended if together they pass the cap. It
+writes benchmarks/out/limits.json.
+"""
+
+import asyncio
+import gzip
+import io
+import json
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sqlalchemy import select
+
+from benchmarks.serving import knowlab_on
+from benchmarks.timing import save
+from knowlab.core.jobs.reporter import stage_examples
+from knowlab.core.store import events
+from knowlab.core.store.tables import Run
+from tests.support import experiment, train
+from tests.support.histories import finish_with_history
+from tests.support.servers import Postgres
+
+CAP_MB = 1500
+MEBIBYTE = 2**20
+CELL = "x" * 99_990 + "🙂"
+PAPER = {"kind": "train", "corpus": {"zipf_alpha": 1}}
+
+
+def get(path, **params):
+    return {"method": "GET", "url": f"/v1{path}", "params": params}
+
+
+def post(path, body, **params):
+    content = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return {"method": "POST", "url": f"/v1{path}", "content": content, "params": params}
+
+
+def upload(content, format, kind="passages"):
+    return post("/datasets", content, kind=kind, format=format)
+
+
+def attributing(prompts, ways):
+    last = {"kind": "attribute", "probe": {"run": "p"}, "prompts": prompts}
+    probe = {"name": "p", "kind": "probe", "model": {"hub": "a/b"}}
+    return experiment(probe, last | {"sweep": {"seed": list(range(ways))}})
+
+
+def reports(service):
+    conditions = {"sweep": {"corpus.noise": [number / 1000 for number in range(1000)]}}
+    sweep = service.client.submit(experiment(PAPER | conditions))
+    finish_with_history(service, sweep["id"])
+    path = f"/experiments/{sweep['id']}"
+    yield "a report of 1,000 conditions", [get(f"{path}/report")]
+    yield "its figure by frequency", [get(f"{path}/report/frequency_curves.png")]
+    yield "its 17 million points", [get(f"{path}/metrics", format="parquet")]
+    ids = [run["id"] for run in sweep["runs"]]
+    yield "a comparison of 50 runs, 10 at once", [get("/comparison", run=ids[:50])] * 10
+    yield "a page of 1,000 runs, 50 at once", [get("/runs", limit=1000)] * 50
+
+
+def long_run(service):
+    steps = 10_000_000
+    training = {"steps": steps, "checkpoint_every": None}
+    long = service.client.submit(experiment(train(training=training, evaluation={"every": 1000})))
+    finish_with_history(service, long["id"], steps, 1000)
+    path = f"/runs/{long['runs'][0]['id']}"
+    yield "a run's 10 million points", [get(f"{path}/metrics")]
+    yield "their figure", [get(f"{path}/report/curves.png")]
+
+
+def specs(service):
+    seeds = experiment(PAPER | {"sweep": {"seed": list(range(1000))}})
+    yield "a plan of 1,000 runs, 10 at once", [post("/plans", seeds)] * 10
+    pools = {"sweep": {"corpus.pools.last_names": list(range(900, 940))}}
+    yield "a plan of 40 vocabularies", [post("/plans", experiment(PAPER | pools))]
+    people = {"entities": 10**6, "unknown_entities": 10**6}
+    crowd = experiment(PAPER | {"corpus": people, "evaluation": {"k": "all"}})
+    yield "a preview of 2 million entities", [post("/previews", crowd, documents=200)]
+    prompts = [f"{number:095}" for number in range(10_000)]
+    yield "7 MB of specs, 5 at once", [post("/experiments", attributing(prompts, 7))] * 5
+    yield "a page of those", [get("/runs", limit=1000)]
+    yield "refused: 1 MB of prompts, 998 ways", [post("/experiments", attributing(prompts, 998))]
+    merges = (f"k{n + 1}: &k{n + 1} {{<<: [{f'*k{n}, ' * 9}]}}\n" for n in range(9))
+    yield "refused: merge keys", [post("/plans", f"k0: &k0 {{a: 1}}\n{''.join(merges)}".encode())]
+    yield "refused: 250,000 values of YAML", [post("/plans", b"- 0\n" * 250_000)]
+    unknown = experiment(train(**{f"key{number}": 0 for number in range(49_000)}))
+    yield "refused: 49,000 unknown keys", [post("/plans", unknown)]
+    yield "a submit of 1,000 runs", [post("/experiments", seeds)]
+
+
+def datasets(service):
+    wide = b"title,text\n" + f"t,{CELL}\n".encode() * 1340
+    yield "128 MiB of CSV, 3 at once", [upload(wide, "csv")] * 3
+    rows = f"/datasets/{service.client.get('/datasets')['items'][0]['id']}/rows"
+    yield "a page of its rows, 50 at once", [get(rows, limit=1000)] * 50
+    records = [{"title": f"{number}", "text": f"{number:230}🙂"} for number in range(500_000)]
+    content = json.dumps(records, ensure_ascii=False, separators=",:").encode()
+    yield "500,000 rows of JSON", [upload(content, "json")]
+    pq.write_table(pa.table({"title": ["t"] * 1300, "text": [CELL] * 1300}), file := io.BytesIO())
+    yield "128 MiB of Parquet", [upload(file.getvalue(), "parquet")]
+    yield "refused: 129 MiB", [upload(bytes(129 * MEBIBYTE), "csv")]
+    yield "refused: 500,001 rows", [upload(b"title,text\n" + b"a,b\n" * 500_001, "csv")]
+    yield "refused: 128 MiB of {}", [upload(b"[" + b"{}," * (42 * MEBIBYTE) + b"{}]", "json")]
+    yield "refused: a gigabyte in gzip", [upload(gzip.compress(bytes(MEBIBYTE)) * 1000, "csv")]
+
+
+def outputs(service):
+    (run_id,) = service.submit(train(priority=100))
+    job = service.reporter(service.claim())
+    job.commit(stage_examples(job, [{"prompt": f"{n}{CELL}"} for n in range(2000)], 0))
+    job.flush()
+    with service.database.writing() as session:
+        run = session.scalar(select(Run).filter_by(id=run_id))
+        for _ in range(500):
+            events.append(session, run, "log", {"lines": ["x" * 4000] * 200})
+    yield "200 MB of examples", [get(f"/runs/{run_id}/examples", limit=1000)]
+    yield "400 MB of log, 50 pages at once", [get(f"/runs/{run_id}/logs")] * 50
+    yield "300 waits at once", [get(f"/runs/{run_id}/wait", seconds=3)] * 300
+
+
+async def statuses(service, requests):
+    async def send(request):
+        async with client.stream(**request) as answer:
+            async for _ in answer.aiter_raw():
+                pass
+        return answer.status_code
+
+    async with httpx.AsyncClient(
+        base_url=service.url,
+        headers=service.http.headers,
+        timeout=None,
+        limits=httpx.Limits(max_keepalive_connections=0),
+    ) as client:
+        return Counter(await asyncio.gather(*map(send, requests)))
+
+
+def peak_megabytes(api, done):
+    own = together = 0
+    while not done.wait(0.02):
+        family = [api, *api.children(recursive=True)]
+        with suppress(psutil.NoSuchProcess):
+            sizes = [process.memory_info().rss // 10**6 for process in family]
+            own, together = max(own, sizes[0]), max(together, sum(sizes))
+            if together > CAP_MB:
+                for process in family:
+                    process.kill()
+    return own, together
+
+
+def longest_list(other, done):
+    longest = 0
+    while True:
+        start = time.perf_counter()
+        other.request("GET", "/runs")
+        longest = max(longest, time.perf_counter() - start)
+        if done.wait(0.2):
+            return longest
+
+
+def measure(service, api, other, requests):
+    done = threading.Event()
+    with ThreadPoolExecutor(2) as threads:
+        peaks = threads.submit(peak_megabytes, api, done)
+        wait = threads.submit(longest_list, other, done)
+        start = time.perf_counter()
+        try:
+            answers = asyncio.run(statuses(service, requests))
+        finally:
+            seconds = time.perf_counter() - start
+            done.set()
+    return {
+        "api_mb": peaks.result()[0],
+        "with_children_mb": peaks.result()[1],
+        "others_list_seconds": round(wait.result(), 2),
+        "seconds": round(seconds, 2),
+        "statuses": dict(answers),
+    }
+
+
+def main():
+    found, groups = {}, (outputs, datasets, reports, long_run, specs)
+    print(f"{'':40} {'API, MB':>8} {'with children':>14} {'list, s':>8} {'seconds':>8}")
+    with Postgres() as postgres, knowlab_on(postgres, "--no-worker") as service:
+        (api,) = (each for each in psutil.Process().children() if "serve" in each.cmdline())
+        other = service.member("other")
+        for group in (each for each in groups if each.__name__ in sys.argv[1:] or not sys.argv[1:]):
+            for name, requests in group(service):
+                found[name] = measure(service, api, other, requests)
+                line = "{:40} {:8} {:14} {:8.2f} {:8.2f}  {}"
+                print(line.format(name, *found[name].values()), flush=True)
+    save("limits.json", found)
+
+
+if __name__ == "__main__":
+    main()
