@@ -12,10 +12,10 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.timing import interleaved, result
 from knowlab.core.basics.randomness import stream
-from knowlab.core.science.attribution.probes.fitting import Fitter, grid_of
+from knowlab.core.science.attribution.probes.classifiers import Fitter, grid_of
 from knowlab.core.science.attribution.probes.splits import Split
 from knowlab.core.science.attribution.settings import Probes
-from knowlab.core.science.attribution.states.shards import TENSOR, Shards, States
+from knowlab.core.science.attribution.states.extraction import TENSOR, Shards, States
 from knowlab.core.science.models.generation import Decoder
 from knowlab.core.science.models.hub import download
 from knowlab.core.science.models.loading import LanguageModel
@@ -81,13 +81,13 @@ def extraction(ours, plain, count, tolerance):
 
 def fit_alone(setting, states, labels, split, epochs):
     """One configuration, as an ordinary PyTorch module on states normalised beforehand."""
-    theta, hidden = nn.Parameter(torch.zeros(states.shape[1])), setting.bottleneck
+    theta, hidden = nn.Parameter(torch.zeros(states.shape[1])), setting["bottleneck"]
     front = [nn.Linear(states.shape[2], hidden, bias=False), nn.GELU()] if hidden else []
     head = nn.Sequential(
-        *front, nn.Dropout(setting.dropout), nn.Linear(hidden or states.shape[2], 1)
+        *front, nn.Dropout(setting["dropout"]), nn.Linear(hidden or states.shape[2], 1)
     )
     optimizer = torch.optim.AdamW(
-        [theta, *head.parameters()], setting.learning_rate, weight_decay=setting.weight_decay
+        [theta, *head.parameters()], setting["learning_rate"], weight_decay=setting["weight_decay"]
     )
 
     def loss_on(rows):

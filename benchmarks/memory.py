@@ -17,12 +17,15 @@ from knowlab.core.jobs.folders import LocalReporter
 from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.resolving import resolve
 from knowlab.core.kinds.train.job import pretrain
-from knowlab.core.science.attribution.probes.classifiers import fit_final_layer
-from knowlab.core.science.attribution.probes.fitting import Fitter
+from knowlab.core.science.attribution.probes.classifiers import Fitter, fit_final_layer
 from knowlab.core.science.attribution.probes.splits import Split
 from knowlab.core.science.attribution.settings import Probes
-from knowlab.core.science.attribution.states.extraction import ROWS_PER_SHARD
-from knowlab.core.science.attribution.states.shards import TENSOR, Shards, States
+from knowlab.core.science.attribution.states.extraction import (
+    ROWS_PER_SHARD,
+    TENSOR,
+    Shards,
+    States,
+)
 from tests.support import train
 
 
@@ -36,7 +39,7 @@ def training(folder):
 
     class Watcher(LocalReporter):
         def progress(self, stage, done, total):
-            if done % 500 == 0:
+            if stage == "training" and done % 500 == 0:
                 peaks[f"MB after {done} steps"] = peak_megabytes()
 
     fields = {"training": {"steps": 2500, "checkpoint_every": 250}, "evaluation": {"every": 250}}

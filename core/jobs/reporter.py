@@ -83,28 +83,11 @@ def stage_json(reporter: Reporter, path: str, value: object) -> str:
     return path
 
 
-def stage_table(reporter: Reporter, name: str, rows: Iterable[Row], step: int = 0) -> str:
-    """Reports read these tables, and join the parts of each in the order of their steps."""
-    return stage_json(reporter, _table_path(name, step), [{"step": step} | row for row in rows])
-
-
-def stage_examples(reporter: Reporter, rows: Sequence[Row], step: int = 0) -> str:
+def stage_examples(reporter: Reporter, rows: Sequence[Mapping[str, Any]], step: int = 0) -> str:
     """The prompts behind a step's numbers. All rows have the same keys."""
     path = f"examples/step-{step}.parquet"
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), staged(reporter, path))
     return path
-
-
-def has_table(files: Files, name: str, step: int) -> bool:
-    return bool(files.paths(_table_path(name, step)))
-
-
-def read_table(files: Files, name: str, step: int) -> list[Row]:
-    return read_json(files, _table_path(name, step)) if has_table(files, name, step) else []
-
-
-def _table_path(name: str, step: int) -> str:
-    return f"tables/{name}/step-{step}.json"
 
 
 def tracked(

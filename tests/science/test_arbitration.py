@@ -7,6 +7,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from knowlab import science
 from knowlab.core.basics.intervals import mean_interval
+from knowlab.core.jobs.folders import Folder, LocalReporter
+from knowlab.core.jobs.kind import Inputs
+from knowlab.core.jobs.reporter import Stopped
+from knowlab.core.jobs.running import run_job
 from knowlab.core.science.arbitration.attention import attention_table
 from knowlab.core.science.arbitration.confidence import binned, line_through
 from knowlab.core.science.arbitration.scenarios import METRICS
@@ -102,6 +106,18 @@ def test_attention_mass_equals_that_of_one_pass_a_question(byte_level):
                 )
     found = attention_table(LanguageModel.load(folder).network, questions, world.vocabulary)
     assert [row["mass"] for row in found] == pytest.approx(expected.flatten().tolist(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "stage", ["preparing questions", "evaluating", "reading attention", "decoding examples"]
+)
+def test_each_analysis_reports_its_progress_and_can_be_stopped(analysis, learned, tmp_path, stage):
+    reporter, stages = LocalReporter(tmp_path), []
+    reporter.progress = lambda name, done, total: stages.append(name)
+    reporter.should_stop = lambda: stage in stages
+    with pytest.raises(Stopped):
+        run_job(analysis.spec, reporter, Inputs(None, [Folder(learned.folder)], {}, None))
+    assert stages[-1] == stage and not reporter.series
 
 
 def test_calibration_bins_and_their_line():

@@ -9,12 +9,16 @@ import torch
 import yaml
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
-from knowlab.core.science.attribution.states import shards as states
+from knowlab.core.science.arbitration.attention import attention_table
+from knowlab.core.science.attribution.states import extraction
 from knowlab.core.science.attribution.states.encoders import Embedder
+from knowlab.core.science.biographies.questions import QuestionSampler
+from knowlab.core.science.biographies.world import World
 from knowlab.core.science.models import batching
 from knowlab.core.science.models.batching import in_batches
 from knowlab.core.science.models.decoding_cache import RoomyCache
 from knowlab.core.science.models.generation import TOKENS_PER_BATCH, Decoder, Sampling
+from knowlab.core.science.models.loading import load_causal_model
 from knowlab.core.science.models.scoring import Question, Scorer
 from tests.support.families import tiny_model
 
@@ -76,11 +80,11 @@ def test_the_papers_attribution_example_fits_24_gb():
             # At worst both positions' states are open before the encoder loads.
             for _ in ("ftg", "lte"):
                 with patch.multiple(
-                    states,
+                    extraction,
                     best_device=lambda: torch.device("cuda"),
                     free_card_bytes=lambda free=free: free,
                 ):
-                    if states.place_for(rows * row_bytes) == torch.device("cuda"):
+                    if extraction.place_for(rows * row_bytes) == torch.device("cuda"):
                         free -= rows * row_bytes
             free -= encoder.get_memory_footprint()
             assert_fits(Decoder(model, 10, keep_states=True), free, least_tokens=2000)
@@ -147,6 +151,19 @@ def test_halving_changes_no_score(tmp_path):
     with running_out(model, rows=2):
         halved = scorer(model)
     torch.testing.assert_close(vars(halved), vars(scorer(model)), rtol=1e-4, atol=0)
+
+
+def test_attention_is_read_in_batches_that_fit_and_halving_changes_no_mass(byte_level):
+    model = load_causal_model(byte_level.folder / "checkpoints/step-6")
+    sampler = QuestionSampler(World(byte_level.spec.corpus), byte_level.spec.evaluation)
+    asked = model, sampler.in_context(sampler.unknown_sample()), sampler.world.vocabulary
+    whole, sizes = [row["mass"] for row in attention_table(*asked)], []
+    with running_out(model, rows=2):
+        assert [row["mass"] for row in attention_table(*asked)] == pytest.approx(whole, rel=1e-4)
+    model.get_input_embeddings().register_forward_hook(lambda *call: sizes.append(len(call[-1])))
+    with patch.object(batching, "CPU_BATCH_BYTES", 1):
+        assert [row["mass"] for row in attention_table(*asked)] == pytest.approx(whole, rel=1e-4)
+    assert set(sizes) == {1}
 
 
 def test_halving_changes_no_embedding(hub_model):

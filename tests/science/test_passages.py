@@ -15,10 +15,10 @@ from knowlab.core.jobs.reporter import Stopped, read_json
 from knowlab.core.kinds.probe.checks import service_faults
 from knowlab.core.kinds.probe.spec import ProbeSpec
 from knowlab.core.science.asking.matching import matches
-from knowlab.core.science.attribution.prompts.from_passages import Pipeline
+from knowlab.core.science.attribution.prompts.from_passages import PassagePipeline
 from knowlab.core.science.attribution.prompts.labelled import Drops
 from knowlab.core.science.attribution.prompts.wiki import sample_pages
-from knowlab.core.science.attribution.prompts.writers.choosing import open_writer
+from knowlab.core.science.attribution.prompts.writers.prompted import open_writer
 from knowlab.core.science.attribution.prompts.writers.rules import Request
 from knowlab.core.science.attribution.settings import Passages
 from knowlab.core.science.attribution.states.encoders import Embedder, Entity, Recogniser, Synonyms
@@ -86,7 +86,7 @@ def helpers(hub_model):
 def prompts_by(writer, helpers, tmp_path):
     model, recogniser, synonyms = helpers
     drops, target = Drops(), Target(model, "smol", LocalReporter(tmp_path), 10, synonyms=synonyms)
-    pipeline = Pipeline(
+    pipeline = PassagePipeline(
         Passages(min_characters=50), 0, target.reporter, recogniser, synonyms, writer
     )
     prompts = pipeline.write(PASSAGES).prompts(target, drops)

@@ -13,12 +13,13 @@ from sklearn.preprocessing import StandardScaler
 from knowlab.core.science.attribution.evidence.conflicts import area_under_roc
 from knowlab.core.science.attribution.evidence.transfer import mismatch
 from knowlab.core.science.attribution.probes.classifiers import (
+    Fitter,
     fit_final_layer,
+    grid_of,
     initial_weights,
     logits,
     probabilities,
 )
-from knowlab.core.science.attribution.probes.fitting import Fitter, grid_of
 from knowlab.core.science.attribution.probes.splits import (
     Split,
     confusion,
@@ -29,7 +30,7 @@ from knowlab.core.science.attribution.probes.splits import (
 )
 from knowlab.core.science.attribution.prompts.labelled import Prompt
 from knowlab.core.science.attribution.settings import Probes
-from knowlab.core.science.attribution.states.shards import TENSOR, Shards, States
+from knowlab.core.science.attribution.states.extraction import TENSOR, Shards, States
 
 SPLIT = Split(np.arange(120), np.arange(120, 160), np.arange(160, 200))
 
@@ -92,10 +93,10 @@ def test_each_member_of_the_grid_ends_as_it_would_alone(planted, kind):
     )
     fitter = Fitter(kind, *planted, SPLIT, options, seed=0)
     together = fitter.search()
-    assert [fitted.setting for fitted in together] == grid_of(kind, options)
+    assert [fitted.hyperparameters for fitted in together] == grid_of(kind, options)
     assert len({fitted.merit for fitted in together}) == len(together)
     for fitted in together:
-        (alone,) = fitter.fit([fitted.setting], 4, 4)
+        (alone,) = fitter.fit([fitted.hyperparameters], 4, 4)
         assert alone.epoch == fitted.epoch
         torch.testing.assert_close(fitted.weights, alone.weights, atol=1e-4, rtol=1e-3)
 
@@ -154,14 +155,14 @@ def test_splits_are_64_16_20_and_the_interval_resamples_titles():
 
 def test_the_mismatch_table_gives_the_risk_over_all_rows():
     is_aligned = np.repeat([False, False, True, True], [30, 20, 30, 120])
-    row = mismatch(is_aligned, np.repeat([False, True, False, True], [30, 20, 30, 120]))
+    row = mismatch("", is_aligned, np.repeat([False, True, False, True], [30, 20, 30, 120]))
     assert row["relative_risk"] == pytest.approx(3)
     assert row["low"] == pytest.approx(
         3 * np.exp(-1.959964 * np.sqrt(1 / 30 - 1 / 50 + 1 / 30 - 1 / 150))
     )
     assert row["fisher_p"] < 1e-6
-    assert "low" not in mismatch(np.array([0, 0, 1], bool), np.array([0, 1, 0], bool))
-    assert "relative_risk" not in mismatch(np.ones(4, bool), np.array([0, 1, 0, 1], bool))
+    assert "low" not in mismatch("", np.array([0, 0, 1], bool), np.array([0, 1, 0], bool))
+    assert "relative_risk" not in mismatch("", np.ones(4, bool), np.array([0, 1, 0, 1], bool))
 
 
 def test_the_area_under_the_curve_compares_within_strata():

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, get_cosine_schedule_with_warmup
 from knowlab import science
 from knowlab.core.basics.errors import JobFailed
 from knowlab.core.basics.randomness import stream
-from knowlab.core.jobs.folders import Folder, LocalReporter
+from knowlab.core.jobs.folders import OWN_FOLDER, Folder, LocalReporter
 from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.reporter import Stopped
 from knowlab.core.jobs.resolving import resolve
@@ -62,16 +62,35 @@ def weights_of(folder, step):
     return load_file(folder / f"checkpoints/step-{step}/model.safetensors")
 
 
+def files_of(run):
+    """What the job has committed. Only `science.run` records the inputs."""
+    return [p for p in Folder(run.folder).paths("") if not p.startswith((OWN_FOLDER, "inputs"))]
+
+
 class StopsAfter(LocalReporter):
     def __init__(self, folder, step):
         super().__init__(folder)
         self._step, self._done = step, 0
 
     def progress(self, stage, done, total):
-        self._done = done
+        if stage.endswith("training"):
+            self._done = done
 
     def should_stop(self):
         return self._done >= self._step
+
+
+class StopsInEvaluation(StopsAfter):
+    """Once a batch of that step's evaluation is done."""
+
+    is_stopping = False
+
+    def progress(self, stage, done, total):
+        super().progress(stage, done, total)
+        self.is_stopping |= super().should_stop() and stage == "evaluating" and done == 1
+
+    def should_stop(self):
+        return self.is_stopping
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -254,7 +273,31 @@ def test_a_stopped_run_resumes_to_the_same_bits(kind, byte_level, tmp_path):
     torch.testing.assert_close(
         weights_of(resumed.folder, 10), weights_of(whole.folder, 10), rtol=0, atol=0
     )
-    assert Folder(resumed.folder).paths("") == Folder(whole.folder).paths("")
+    assert files_of(resumed) == files_of(whole)
+
+
+@pytest.mark.parametrize("kind", ["train", "post_train"])
+def test_a_stop_cuts_an_evaluation_short_and_the_resumed_run_makes_it_up(
+    kind, byte_level, tmp_path
+):
+    schedule = {"training": {"steps": 6, "checkpoint_every": 4}, "evaluation": {"every": 2}}
+    given = train(architecture={"dropout": 0.1}, **schedule)
+    if kind == "post_train":
+        given = {"kind": kind, "model": {"run": str(byte_level.folder)}, **schedule}
+    whole = science.run(given, tmp_path / "whole")
+    inputs = Inputs(None, [Folder(byte_level.folder)], {}, None)
+    # At the start, between checkpoints, while that is made up, at a checkpoint, and at the end.
+    for step, evaluated in ((0, []), (2, [0]), (0, [0]), (4, [0, 2]), (6, [0, 2, 4])):
+        with pytest.raises(Stopped):
+            run_job(whole.spec, StopsInEvaluation(tmp_path / "parts", step), inputs)
+        saved = science.LocalRun(tmp_path / "parts").series
+        assert list(saved.get("acc_pku", [])) == evaluated and len(saved.get("loss", [])) >= step
+    resumed = science.run(given, tmp_path / "parts")
+    assert resumed.series == whole.series
+    torch.testing.assert_close(
+        weights_of(resumed.folder, 6), weights_of(whole.folder, 6), rtol=0, atol=0
+    )
+    assert files_of(resumed) == files_of(whole)
 
 
 def test_evaluating_more_often_leaves_training_as_it_was(tmp_path):

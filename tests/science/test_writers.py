@@ -13,12 +13,12 @@ from knowlab.core.basics.hashing import json_hash
 from knowlab.core.basics.settings import Settings
 from knowlab.core.jobs.folders import LocalReplies, LocalReporter
 from knowlab.core.jobs.reporter import Stopped
-from knowlab.core.science.attribution.prompts.writers.choosing import open_writer
 from knowlab.core.science.attribution.prompts.writers.conversations import (
     Dropped,
     after_thought,
     judged,
 )
+from knowlab.core.science.attribution.prompts.writers.prompted import open_writer
 from knowlab.core.science.attribution.prompts.writers.rules import Request
 from knowlab.core.science.attribution.settings import Passages
 from knowlab.core.science.attribution.states.encoders import Entity

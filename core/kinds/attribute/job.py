@@ -5,19 +5,16 @@ from collections.abc import Iterator
 
 from knowlab.core.basics.errors import JobFailed
 from knowlab.core.jobs.kind import Inputs
-from knowlab.core.jobs.reporter import (
-    Datasets,
-    Reporter,
-    stage_examples,
-    stage_table,
-    tracked,
-)
+from knowlab.core.jobs.reporter import Datasets, Reporter, stage_examples
+from knowlab.core.kinds.attribute.report import PARAMETRIC_FRACTION, VERDICTS
 from knowlab.core.kinds.attribute.spec import AttributeSpec
 from knowlab.core.science.asking.asker import worded
 from knowlab.core.science.attribution.evidence.transfer import question_template
-from knowlab.core.science.attribution.probes.probe import Probe, path_of, probed_steps
+from knowlab.core.science.attribution.probes.probe import Probe, probed_steps
+from knowlab.core.science.attribution.rows import VerdictRow
 from knowlab.core.science.models.hub import Models
 from knowlab.core.science.models.loading import LanguageModel
+from knowlab.core.science.models.outputs import SKIPPED, SKIPPED_COUNT, SkippedRow
 from knowlab.core.science.training import checkpoints
 
 log = logging.getLogger(__name__)
@@ -26,40 +23,37 @@ ROWS_IN_REPORT = 100
 
 def attribute(spec: AttributeSpec, reporter: Reporter, inputs: Inputs) -> None:
     """Of several probes, the last is used. That of a run's model has that run as its parent."""
-    settings, datasets, (probe_run, *probed) = inputs.settings, inputs.datasets, inputs.ancestors
     if reporter.saved.paths("examples"):
         return
-    step = probed_steps(probe_run)[-1]
-    with probe_run.open(path_of(step)) as folder:
-        probe = Probe.load(folder).with_scores_from(probe_run)
+    probe_run, *probed = inputs.ancestors
+    probe = Probe.of(probe_run, step := probed_steps(probe_run)[-1])
     if probed and not spec.model:
         with checkpoints.model_folder(probed[0], step) as folder:
             model = probe.open_model(folder)
     else:
-        models, source = Models(settings, reporter), spec.model or probe.card.model
+        models, source = Models(inputs.settings, reporter), spec.model or probe.card.model
         tokenizer = models.other_tokenizer(source)
         model = probe.open_model(models.folder(source), tokenizer, transfer=spec.transfer)
-    numbers, prompts = zip(*_prompts(spec, datasets, model), strict=True)
-    answers = probe.attribute_each(model, prompts, spec.classifier, spec.max_new_tokens)
-    found = dict(tracked(reporter, "answering", answers, len(prompts)))
-    rows = [found[index] | {"row": number} for index, number in enumerate(numbers)]
+    numbers, prompts = zip(*_prompts(spec, inputs.datasets, model), strict=True)
+    found = probe.verdicts(model, prompts, spec.classifier, spec.max_new_tokens, reporter)
+    rows: list[VerdictRow] = [{**row, "row": n} for row, n in zip(found, numbers, strict=True)]
     skipped = [
-        {"row": f"{row['row']}: {row['prompt'][:60]}", "reason": row["no_verdict"]}
+        SkippedRow(row=f"{row['row']}: {row['prompt'][:60]}", reason=str(row["no_verdict"]))
         for row in rows
         if row["produced"] is None
     ]
     if len(skipped) == len(rows):
         raise JobFailed("prompt_too_long", f"No prompt can be asked. {skipped[0]['reason']}")
-    metrics: dict[str, float] = {"skipped": len(skipped)}
+    metrics: dict[str, float] = {SKIPPED_COUNT.name: len(skipped)}
     if verdicts := [row["verdict"] for row in rows if row["verdict"]]:
-        metrics["parametric_fraction"] = verdicts.count("parametric") / len(verdicts)
+        metrics[PARAMETRIC_FRACTION.name] = verdicts.count("parametric") / len(verdicts)
     else:
         log.warning(next(row["no_verdict"] for row in rows if row["produced"] is not None))
     reporter.metrics(step, metrics)
     reporter.commit(
         stage_examples(reporter, rows, step),
-        stage_table(reporter, "verdicts", rows[:ROWS_IN_REPORT], step),
-        stage_table(reporter, "skipped", skipped, step),
+        VERDICTS.stage(reporter, rows[:ROWS_IN_REPORT], step),
+        SKIPPED.stage(reporter, skipped, step),
     )
 
 

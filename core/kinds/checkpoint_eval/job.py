@@ -25,9 +25,14 @@ def evaluate_checkpoints(spec: CheckpointEvalSpec, reporter: Reporter, inputs: I
     card, device = checkpoints.read_card(run, steps[0]), best_device()
     world = World(card.corpus)
     sampler = QuestionSampler(world, spec.evaluation, left_out=card.post_trained_entities)
-    evaluator, confidence = Evaluator(sampler, device), Confidence(sampler, device)
+    evaluator, confidence = (
+        Evaluator(sampler, device, reporter),
+        Confidence(sampler, device, reporter),
+    )
     calibrator = (
-        Calibrator(sampler, spec.calibration, device) if "calibration" in spec.analyses else None
+        Calibrator(sampler, spec.calibration, device, reporter)
+        if "calibration" in spec.analyses
+        else None
     )
 
     for step in tracked(reporter, "checkpoints", steps, len(steps)):
@@ -48,13 +53,15 @@ def evaluate_checkpoints(spec: CheckpointEvalSpec, reporter: Reporter, inputs: I
             metrics |= slopes(lines)
         if "attention" in spec.analyses:
             questions = sampler.in_context(evaluator.unknown_sample)
-            masses = attention_table(model, questions, world.vocabulary)
+            masses = attention_table(model, questions, world.vocabulary, reporter)
             paths.append(report.ATTENTION.stage(reporter, masses, step))
         if "examples" in spec.analyses:
             rows = [
                 row
                 for scored in all_scored
-                for row in example_rows(model, world, scored, evaluator.samples_of(scored))
+                for row in example_rows(
+                    model, world, scored, evaluator.samples_of(scored), reporter
+                )
             ]
             paths.append(stage_examples(reporter, rows, step))
         reporter.metrics(step, metrics)

@@ -18,7 +18,7 @@ from trl import SFTConfig, SFTTrainer
 from knowlab.core.basics.errors import JobFailed
 from knowlab.core.basics.randomness import stream
 from knowlab.core.jobs.kind import Inputs
-from knowlab.core.jobs.reporter import Reporter, Stopped, staged
+from knowlab.core.jobs.reporter import Reporter, Stopped, stage_json, staged
 from knowlab.core.kinds.checkpoint_eval.report import CALIBRATION, CALIBRATION_FIT
 from knowlab.core.kinds.post_train.spec import PostTrainSpec
 from knowlab.core.kinds.train.job import finite_loss
@@ -50,7 +50,8 @@ def post_train(spec: PostTrainSpec, reporter: Reporter, inputs: Inputs) -> None:
         step=0, corpus=origin.corpus, scenarios=spec.evaluation, post_trained_entities=left_out
     )
     last_saved = max(checkpoints.saved_steps(reporter.saved), default=None)
-    if last_saved == spec.training.steps:
+    is_due = last_saved and reporter.saved.paths(checkpoints.evaluation_due(last_saved))
+    if last_saved == spec.training.steps and not is_due:
         return
 
     def batch(rows: list[dict[str, int]]) -> dict[str, torch.Tensor]:
@@ -70,6 +71,10 @@ def post_train(spec: PostTrainSpec, reporter: Reporter, inputs: Inputs) -> None:
         observer = _Observer(spec, reporter, world, card, model, last_saved)
         if last_saved is None:
             observer.start()
+        elif is_due:
+            observer.make_up_evaluation(last_saved)
+        if last_saved == spec.training.steps:
+            return
         trainer = SFTTrainer(
             model,
             _trainer_settings(spec, reporter.folder / "trainer"),
@@ -177,8 +182,8 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
             *self._checkpoint_steps,
         }
         sampler = QuestionSampler(world, spec.evaluation, card.post_trained_entities)
-        self._evaluator = Evaluator(sampler, model.device)
-        self._calibrator = Calibrator(sampler, spec.calibration, model.device)
+        self._evaluator = Evaluator(sampler, model.device, reporter)
+        self._calibrator = Calibrator(sampler, spec.calibration, model.device, reporter)
         self._tables: list[str] = []
         self._must_stop = False
 
@@ -186,6 +191,11 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
         self._evaluate(0)
         if 0 in self._checkpoint_steps:
             self._commit(0)
+
+    def make_up_evaluation(self, step: int) -> None:
+        self._evaluate(step)
+        self._reporter.commit(*self._tables, drop=[checkpoints.evaluation_due(step)])
+        self._tables = []
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step = state.global_step
@@ -199,7 +209,11 @@ class _Observer(TrainerCallback):  # type: ignore[misc]
             self._reporter.metrics(step, {LOSS.name: finite_loss(logs["loss"], step)})
             state.log_history.clear()
             if step in self._evaluation_steps:
-                self._evaluate(step)
+                try:
+                    self._evaluate(step)
+                except Stopped:
+                    stage_json(self._reporter, checkpoints.evaluation_due(step), True)
+                    self._must_stop = control.should_save = True
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step = state.global_step

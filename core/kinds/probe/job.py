@@ -1,162 +1,267 @@
-"""A probe for a published model, from facts or from passages.
+"""Probes for each revision of a published model, or for each checkpoint of a run.
 
 First comes all that does not depend on the probed model, the quickest checks first. So a mistake
 costs no large download, and the model never holds the card while a wiki or a writer is waited for.
 """
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from knowlab.core.basics.errors import Invalid
-from knowlab.core.basics.settings import Settings
+from knowlab.core.basics.errors import Invalid, JobFailed
 from knowlab.core.jobs.kind import Inputs
-from knowlab.core.jobs.reporter import Datasets, Replies, Reporter, Row
+from knowlab.core.jobs.outputs import RowType, Table
+from knowlab.core.jobs.reporter import Datasets, Reporter, stage_examples
+from knowlab.core.kinds.probe import report
 from knowlab.core.kinds.probe.checks import service_faults
-from knowlab.core.kinds.probe.over_training import probe_checkpoints
 from knowlab.core.kinds.probe.spec import ProbeSpec
+from knowlab.core.science.arbitration.scenarios import METRICS, Evaluator
 from knowlab.core.science.asking.facts import Relation, load_relation
-from knowlab.core.science.attribution.evidence.confounds import check_confounds
-from knowlab.core.science.attribution.evidence.findings import (
-    Answered,
-    Findings,
-    recorded,
-    require_a_probe,
-)
-from knowlab.core.science.attribution.evidence.study import Study
+from knowlab.core.science.attribution.evidence.conflicts import probe_conflicts
+from knowlab.core.science.attribution.evidence.controls import check_confounds, top_words
+from knowlab.core.science.attribution.evidence.study import Study, Trained, matrix_rows
 from knowlab.core.science.attribution.evidence.transfer import check_transfer_sets, run_transfer
-from knowlab.core.science.attribution.probes.probe import probed_steps
-from knowlab.core.science.attribution.probes.splits import title_ranks
-from knowlab.core.science.attribution.prompts.from_facts import TEMPLATE, prompts_from_facts
-from knowlab.core.science.attribution.prompts.from_passages import Pipeline, Writings
-from knowlab.core.science.attribution.prompts.labelled import Drops
+from knowlab.core.science.attribution.probes.probe import Probe, ProbeCard, probed_steps
+from knowlab.core.science.attribution.prompts.from_biographies import (
+    BiographyPrompt,
+    BiographyPrompts,
+)
+from knowlab.core.science.attribution.prompts.from_facts import prompts_from_facts
+from knowlab.core.science.attribution.prompts.from_passages import PassagePipeline, WrittenPassages
+from knowlab.core.science.attribution.prompts.labelled import Answered, Drops, Prompt
 from knowlab.core.science.attribution.prompts.wiki import sample_pages
-from knowlab.core.science.attribution.prompts.writers.choosing import open_writer
+from knowlab.core.science.attribution.prompts.writers.prompted import open_writer
+from knowlab.core.science.attribution.rows import ConflictRow, TransferRow
 from knowlab.core.science.attribution.settings import Passages
 from knowlab.core.science.attribution.states.encoders import Embedder, Recogniser, Synonyms
 from knowlab.core.science.attribution.states.target import Target
+from knowlab.core.science.biographies.questions import QuestionSampler
+from knowlab.core.science.biographies.world import World
 from knowlab.core.science.models.checking import check_model
-from knowlab.core.science.models.devices import release_memory
+from knowlab.core.science.models.devices import best_device, release_memory
 from knowlab.core.science.models.hub import Models
+from knowlab.core.science.models.loading import LanguageModel, weights_hash
+from knowlab.core.science.models.outputs import REVISIONS, SKIPPED
 from knowlab.core.science.models.revisions import Revision, RevisionSweep
+from knowlab.core.science.training import checkpoints
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Material:
-    """What the studies of any number of models share. No study changes it."""
+class _Case:
+    """A revision or a checkpoint that has answered its labelled prompts, and what else to ask."""
 
-    source: Relation | Writings
-    embedder: Embedder | None
-    datasets: Datasets
+    step: int
+    answered: Answered
+    drops: Drops
+    made_by: str
+    crossed: Sequence[Prompt] = ()
+    conflicts: Sequence[BiographyPrompt] = ()
+    abilities: Mapping[str, float] = field(default_factory=dict)
+    revision: Revision | None = None
 
 
 def probe(spec: ProbeSpec, reporter: Reporter, inputs: Inputs) -> None:
     if spec.model.run:
-        probe_checkpoints(spec, reporter, inputs.ancestors[0], inputs.settings)
+        _probe_checkpoints(spec, reporter, inputs)
+        studied, mend = (
+            "checkpoint",
+            "Probe a run that has both abilities, or raise biographies.entities",
+        )
     else:
-        probe_model(spec, reporter, inputs.settings, inputs.datasets, inputs.replies)
+        _probe_revisions(spec, reporter, inputs)
+        studied, mend = "revision", "Use more rows, or a model that knows more of them"
+    if not probed_steps(reporter.saved):
+        raise JobFailed(
+            "too_few_examples",
+            f"No {studied} answered enough prompts of both sources; "
+            f"the report's {report.PROBE_DATASET.name} has the counts. {mend}",
+        )
 
 
-def probe_model(
-    spec: ProbeSpec, reporter: Reporter, settings: Settings, datasets: Datasets, replies: Replies
-) -> None:
-    check_inputs(spec, settings, datasets)
-    models, own = Models(settings, reporter), spec.model.revision
-    if not spec.revisions:
-        models.pin(spec.model)
-    revisions, steps = (
-        (spec.revisions, spec.revision_steps) if spec.revisions else ([own], {own: 0})
-    )
-    sweep = RevisionSweep(models, reporter, settings, spec.model, revisions, steps)
-    if len(probed_steps(reporter.saved)) == sweep.size:
-        return
-    material = prepare(spec, models, reporter, settings, datasets, replies)
-    for revision in sweep:
-        with recorded(revision.step, reporter, may_be_gap=sweep.size > 1) as findings:
-            findings.tables["revisions"] = [dict(revision.record)]
-            study_model(spec, material, revision, reporter, findings)
-    require_a_probe(reporter, "revision", "Use more rows, or a model that knows more of them")
+def _probe_checkpoints(spec: ProbeSpec, reporter: Reporter, inputs: Inputs) -> None:
+    """A probe for each checkpoint, and then each probe on every checkpoint."""
+    assert spec.biographies
+    run, models = inputs.ancestors[0], Models(inputs.settings, reporter)
+    steps = checkpoints.chosen_steps(run, spec.checkpoints)
+    embedder = Embedder(models.folder(spec.encoder)) if spec.encoder else None
+    card = checkpoints.read_card(run, steps[0])
+    sampler = QuestionSampler(World(card.corpus), card.scenarios, card.post_trained_entities)
+    evaluator = Evaluator(sampler, best_device(), reporter)
+    prompts = BiographyPrompts(sampler, spec.biographies.entities, spec.seed)
+
+    def answers_at(step: int) -> tuple[Answered, Drops]:
+        with checkpoints.model_folder(run, step) as folder:
+            model, weights = LanguageModel.load(folder, spec.precision), weights_hash(folder)
+        return prompts.answered_by(model, weights, reporter)
+
+    def case_at(step: int) -> _Case:
+        answered, drops = answers_at(step)
+        scores = evaluator.metrics(evaluator.score(answered.target.model.network))
+        abilities = {name: scores[name] for name in METRICS.values()}
+        return _Case(
+            step, answered, drops, prompts.made_by, prompts.crossed, prompts.conflicts, abilities
+        )
+
+    for step in sorted({*steps} - {*probed_steps(reporter.saved)}):
+        _study(spec, case_at(step), embedder, inputs.datasets, may_be_gap=len(steps) > 1)
+    if len(probed := probed_steps(reporter.saved)) > 1:
+        probes = [Probe.of(reporter.saved, step) for step in probed]
+        matrix = {step: matrix_rows(answers_at(step)[0], probes, spec.seed) for step in probed}
+        reporter.commit(*(report.PROBE_MATRIX.stage(reporter, matrix[n], n) for n in probed))
 
 
-def check_inputs(spec: ProbeSpec, settings: Settings, datasets: Datasets) -> None:
-    """The checks that need no network."""
-    if faults := list(service_faults(spec, settings)):
+def _probe_revisions(spec: ProbeSpec, reporter: Reporter, inputs: Inputs) -> None:
+    if faults := list(service_faults(spec, inputs.settings)):
         raise Invalid.of(faults)
     if spec.transfer:
-        check_transfer_sets(spec.transfer, datasets)
-
-
-def prepare(
-    spec: ProbeSpec,
-    models: Models,
-    reporter: Reporter,
-    settings: Settings,
-    datasets: Datasets,
-    replies: Replies,
-) -> Material:
+        check_transfer_sets(spec.transfer, inputs.datasets)
+    models, own = Models(inputs.settings, reporter), spec.model.revision
+    if not spec.revisions:
+        models.pin(spec.model)
+    steps = spec.revision_steps if spec.revisions else {own: 0}
+    sweep = RevisionSweep(
+        models, reporter, inputs.settings, spec.model, spec.revisions or [own], steps
+    )
+    if len(probed_steps(reporter.saved)) == sweep.size:
+        return
     if spec.encoder:
         check_model(models, spec.encoder)
-    source: Relation | Writings
-    if passages := spec.passages:
-        check_model(models, passages.entity_model)
-        check_model(models, passages.synonym_model)
-        with closing(open_writer(passages, settings, models, replies, reporter)) as writer:
-            writer.check()
-            rows = _passage_rows(passages, spec.seed, reporter, settings, datasets)
-            source = Pipeline(
-                passages,
-                spec.seed,
-                reporter,
-                Recogniser(models.folder(passages.entity_model)),
-                Synonyms(models.folder(passages.synonym_model), passages.synonym_threshold),
-                writer,
-            ).write(rows)
+    source: Relation | WrittenPassages
+    if spec.passages:
+        source = _written(spec.passages, spec.seed, models, reporter, inputs)
         release_memory()  # The recogniser's.
     else:
         assert spec.facts
-        source = load_relation(spec.facts, datasets, spec.seed)
+        source = load_relation(spec.facts, inputs.datasets, spec.seed)
     embedder = Embedder(models.folder(spec.encoder)) if spec.encoder else None
-    return Material(source, embedder, datasets)
+    for revision in sweep:
+        case = _case_of(revision, source, spec, reporter)
+        _study(spec, case, embedder, inputs.datasets, may_be_gap=sweep.size > 1)
+        del case  # Its model must leave the card before the next one loads.
 
 
-def study_model(
-    spec: ProbeSpec, material: Material, revision: Revision, reporter: Reporter, findings: Findings
-) -> None:
-    """Train and test one revision's probes."""
-    model, chat = revision.load(spec.precision), spec.prompt.chat
-    target = Target(model, revision.weights, reporter, spec.max_new_tokens, chat=chat)
-    source, drops = material.source, Drops()
-    if isinstance(source, Writings):
+def _written(
+    spec: Passages, seed: int, models: Models, reporter: Reporter, inputs: Inputs
+) -> WrittenPassages:
+    check_model(models, spec.entity_model)
+    check_model(models, spec.synonym_model)
+    settings = inputs.settings
+    with closing(open_writer(spec, settings, models, inputs.replies, reporter)) as writer:
+        writer.check()
+        if spec.dataset:
+            rows = inputs.datasets[spec.dataset]
+        else:
+            url = settings.wikis[str(spec.wiki)]
+            rows = sample_pages(url, settings.wiki_contact, spec, seed, reporter)
+        recogniser = Recogniser(models.folder(spec.entity_model))
+        synonyms = Synonyms(models.folder(spec.synonym_model), spec.synonym_threshold)
+        return PassagePipeline(spec, seed, reporter, recogniser, synonyms, writer).write(rows)
+
+
+def _case_of(
+    revision: Revision, source: Relation | WrittenPassages, spec: ProbeSpec, reporter: Reporter
+) -> _Case:
+    model, drops = revision.load(spec.precision), Drops()
+    target = Target(model, revision.weights, reporter, spec.max_new_tokens, chat=spec.prompt.chat)
+    if isinstance(source, WrittenPassages):
         target = replace(target, synonyms=source.synonyms)
-        prompts, made_by = source.prompts(target, drops), source.made_by
+        prompts, crossed, made_by = source.prompts(target, drops), [], source.made_by
     else:
-        target = replace(target, matcher=source.matcher)
-        prompts = prompts_from_facts(
-            source, spec.prompt.templates or [TEMPLATE], target, spec.seed, drops
+        target, made_by = replace(target, matcher=source.matcher), "the spec's templates"
+        prompts = crossed = prompts_from_facts(
+            source, spec.prompt.templates, target, spec.seed, drops
         )
-        made_by = "the spec's templates"
-
     answered = Answered.by(target, [prompt for prompt in prompts if prompt.is_for_training])
     for prompt, answer in zip(answered.prompts, answered.extraction.answers, strict=True):
-        drops.add(
-            "answers", f"the model did not give the {prompt.source} entity", answer.match is None
-        )
-    study = Study(spec, target, answered, findings)
-    study.describe(drops, made_by)
-    probe = study.train(revision.pinned, material.embedder)
-    if spec.facts:
-        # Dropped titles are held out at the same rate, or wrong answers would count for too much.
-        dropped = [prompt for prompt in answered.prompts if prompt.title not in study.ranks]
-        check_confounds(
-            target, probe, prompts, title_ranks(dropped, spec.seed, 0) | study.ranks, findings
-        )
-    if spec.transfer:
-        run_transfer(spec.transfer, material.datasets, target, probe, spec.seed, findings)
+        drops.add("answers", f"the model did not give the {prompt.source} entity", not answer.match)
+    return _Case(revision.step, answered, drops, made_by, crossed, revision=revision)
 
 
-def _passage_rows(
-    spec: Passages, seed: int, reporter: Reporter, settings: Settings, datasets: Datasets
-) -> Sequence[Row]:
-    if spec.dataset:
-        return datasets[spec.dataset]
-    return sample_pages(settings.wikis[str(spec.wiki)], settings.wiki_contact, spec, seed, reporter)
+def _study(
+    spec: ProbeSpec, case: _Case, embedder: Embedder | None, datasets: Datasets, *, may_be_gap: bool
+) -> None:
+    """Commits the results. With too few examples, the counts are left, as a gap or a failure."""
+    answered, target, paths = case.answered, case.answered.target, []
+    reporter = target.reporter
+
+    def stage(table: Table[RowType], rows: Sequence[RowType]) -> None:
+        paths.append(table.stage(reporter, rows, case.step))
+
+    stage(report.PROBE_DATASET, [counts := answered.counts(case.made_by)])
+    stage(report.DROPS, case.drops.rows())
+    metrics = dict(case.abilities)
+    metrics[report.EXAMPLES.slice("parametric").name] = counts["parametric"]
+    metrics[report.EXAMPLES.slice("contextual").name] = counts["contextual"]
+    examples = [answered.example(row, "dropped") for row in range(len(answered.prompts))]
+    skipped = list(case.drops.skipped)
+    # All checkpoints have the same splits, so that one's probe can be tested on another.
+    study = Study(answered, spec.probes, spec.seed, splits_all_titles=bool(spec.model.run))
+    if not (failure := study.too_few_examples()):
+        trained = study.train(embedder)
+        probe = Probe(_card(spec, case, trained), trained.classifiers)
+        paths += probe.stage(reporter)
+        stage(report.PROBE_SCORES, trained.score_rows())
+        stage(report.GRID, trained.grid)
+        stage(report.LAYER_WEIGHTS, trained.layer_weights)
+        stage(report.PCA, trained.pca)
+        stage(report.TOP_WORDS, top_words(answered.kept_prompts))
+        for name, (macro_f1, low, high) in (trained.scores | trained.controls).items():
+            f1 = report.F1.slice(name).name
+            metrics |= {f1: macro_f1, f"{f1}/ci_low": low, f"{f1}/ci_high": high}
+        examples = [trained.examples.get(row, dropped) for row, dropped in enumerate(examples)]
+        if case.crossed:
+            cells, more = check_confounds(target, probe, case.crossed, study.ranks)
+            stage(report.CONFOUNDS, cells)
+            examples += more
+        if case.conflicts:
+            bands, more = probe_conflicts(target, probe, case.conflicts, study.ranks)
+            stage(report.CONFLICT_PROBE, bands)
+            metrics |= _conflict_metrics(bands[-1])
+            examples += more
+        if spec.transfer:
+            transferred = run_transfer(spec.transfer, datasets, target, probe, spec.seed)
+            stage(report.TRANSFER, transferred.scores)
+            stage(report.MISMATCH, transferred.mismatches)
+            metrics |= _transfer_metrics(transferred.scores)
+            examples += transferred.examples
+            skipped += transferred.skipped
+    stage(SKIPPED, skipped)
+    if case.revision and (may_be_gap or not failure):  # Its row marks it as finished.
+        stage(REVISIONS, [case.revision.record])
+    paths += [stage_examples(reporter, examples, case.step)] if examples else []
+    reporter.metrics(case.step, metrics)
+    reporter.commit(*paths)
+    if failure:
+        if not may_be_gap:
+            raise failure
+        log.warning("No probe at step %d: %s", case.step, failure)
+
+
+def _card(spec: ProbeSpec, case: _Case, trained: Trained) -> ProbeCard:
+    target = case.answered.target
+    layers, width = target.model.state_shape
+    return ProbeCard(
+        model=case.revision.pinned if case.revision else spec.model,
+        step=case.step,
+        weights=target.weights,
+        precision=spec.precision,
+        layers=layers,
+        width=width,
+        scores=trained.scores,
+        chat=target.chat,
+    )
+
+
+def _conflict_metrics(all_bands: ConflictRow) -> dict[str, float]:
+    """Its areas, which are its only fractions."""
+    areas = {name: value for name, value in all_bands.items() if isinstance(value, float)}
+    return {report.CONFLICT_AUC.slice(name).name: area for name, area in areas.items()}
+
+
+def _transfer_metrics(rows: Sequence[TransferRow]) -> dict[str, float]:
+    scores = {f"{row['set']}/{row['probe']}": row["accuracy"] for row in rows if "accuracy" in row}
+    scores |= {f"macro_f1/{row['probe']}": row["macro_f1"] for row in rows if "macro_f1" in row}
+    return {report.TRANSFER_SCORE.slice(n.replace(" ", "_")).name: v for n, v in scores.items()}

@@ -18,6 +18,20 @@ from knowlab.core.reports.charts import (
     training_step,
 )
 from knowlab.core.science.arbitration.outputs import ACC_ICKU, ACC_PKU
+from knowlab.core.science.attribution.rows import (
+    ConflictRow,
+    ConfoundRow,
+    DatasetRow,
+    DropRow,
+    GridRow,
+    LayerWeightRow,
+    MatrixRow,
+    MismatchRow,
+    PcaRow,
+    ScoreRow,
+    TopWordsRow,
+    TransferRow,
+)
 from knowlab.core.science.models.outputs import REVISIONS
 
 F1 = Metric("f1", "Macro-F1")
@@ -140,7 +154,7 @@ def _matrix_chart(rows: list[Row]) -> Chart:
 
 PROBE_SCORES = Table(
     "probe_scores",
-    Row,
+    ScoreRow,
     "Probes and controls (Tables 2 and 3)",
     "Macro-F1 on held-out titles: the mean over the splits, "
     "with a 95% bootstrap interval over titles. The positive class is parametric.",
@@ -150,31 +164,35 @@ PROBE_SCORES = Table(
 )
 PROBE_DATASET = Table(
     "probe_dataset",
-    Row,
+    DatasetRow,
     "The labelled prompts (Table 1)",
     "What was left after the drops, and who wrote it.",
 )
 DROPS = Table(
     "drops",
-    Row,
+    DropRow,
     "Dropped rows",
     "How many rows each stage dropped, and why.",
     is_last_step_only=True,
 )
 CONFOUNDS = Table(
     "confounds",
-    Row,
+    ConfoundRow,
     "Familiarity crossed with the context",
     "On held-out titles, the fraction that each classifier calls parametric. "
     "A model that copies a decoy is right by luck.",
     is_last_step_only=True,
 )
 TOP_WORDS = Table(
-    "top_words", Row, "Bag of words' strongest terms", "For each class.", is_last_step_only=True
+    "top_words",
+    TopWordsRow,
+    "Bag of words' strongest terms",
+    "For each class.",
+    is_last_step_only=True,
 )
 LAYER_WEIGHTS = Table(
     "layer_weights",
-    Row,
+    LayerWeightRow,
     "Layer weights (Figure 3)",
     "Of the saved probes, unsmoothed.",
     _layer_weight_chart,
@@ -182,7 +200,7 @@ LAYER_WEIGHTS = Table(
 )
 PCA = Table(
     "pca",
-    Row,
+    PcaRow,
     "Hidden states by layer (Figure 2)",
     "The first two principal components at FTG, for a sample of the prompts. "
     "The figure shows the first run.",
@@ -191,34 +209,34 @@ PCA = Table(
 )
 GRID = Table(
     "grid",
-    Row,
+    GridRow,
     "Selected settings",
     "The grid search's choice on the first split.",
     is_last_step_only=True,
 )
 TRANSFER = Table(
     "transfer",
-    Row,
+    TransferRow,
     "Transfer and ablations (Tables 4 and 10)",
     "The saved FTG probes, with no retraining.",
 )
 MISMATCH = Table(
     "mismatch",
-    Row,
+    MismatchRow,
     "Attribution mismatch and errors",
     "Layer-LR at FTG. The risk of a wrong answer when the probe sees the other source than "
     "the one required, relative to when it sees that one.",
 )
 PROBE_MATRIX = Table(
     "probe_matrix",
-    Row,
+    MatrixRow,
     "Probes against checkpoints",
     "Layer-LR at FTG, on entities that no probe was trained on.",
     _matrix_chart,
 )
 CONFLICT_PROBE = Table(
     "conflict_probe",
-    Row,
+    ConflictRow,
     "The probe under conflict",
     "The model's answer shows which source won. Both scores are areas under the ROC curve, "
     "within a frequency band.",

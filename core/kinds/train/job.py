@@ -12,7 +12,7 @@ from torch import Tensor
 
 from knowlab.core.basics.errors import JobFailed
 from knowlab.core.jobs.kind import Inputs
-from knowlab.core.jobs.reporter import Files, Reporter, Stopped, staged
+from knowlab.core.jobs.reporter import Files, Reporter, Stopped, stage_json, staged
 from knowlab.core.kinds.train.report import EXPOSURES, LOSS, TOKENS
 from knowlab.core.kinds.train.spec import TrainSpec
 from knowlab.core.science.arbitration.scenarios import METRICS, Evaluator
@@ -40,10 +40,18 @@ def pretrain(spec: TrainSpec, reporter: Reporter, inputs: Inputs) -> None:
         run.evaluate()
         if run.step == 0 and 0 in checkpoint_steps:
             run.save()
+    elif reporter.saved.paths(due := checkpoints.evaluation_due(run.step)):
+        run.evaluate()
+        reporter.commit(drop=[due])
     while run.step < spec.training.steps:
         run.learn()
         if run.step in evaluation_steps:
-            run.evaluate()
+            try:
+                run.evaluate()
+            except Stopped:
+                stage_json(reporter, checkpoints.evaluation_due(run.step), True)
+                run.save()
+                raise
         must_stop = reporter.should_stop() and run.step < spec.training.steps
         if run.step in checkpoint_steps or must_stop:
             run.save()
@@ -56,7 +64,8 @@ class _Pretraining:
         self._spec, self._reporter = spec, reporter
         self._world = World(spec.corpus)
         self._documents = Documents(self._world, spec.training, spec.seed)
-        self._evaluator = Evaluator(QuestionSampler(self._world, spec.evaluation), best_device())
+        sampler = QuestionSampler(self._world, spec.evaluation)
+        self._evaluator = Evaluator(sampler, best_device(), reporter)
         self._unread_losses: list[Tensor] = []
         self.last_saved = max(checkpoints.saved_steps(reporter.saved), default=None)
         if self.last_saved is not None:

@@ -1,22 +1,30 @@
 """Whether the cue's last token attends to the name or to the context's value (Figure 15)."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from transformers import PreTrainedModel
 
+from knowlab.core.jobs.reporter import Reporter
 from knowlab.core.science.arbitration.outputs import AttentionRow
 from knowlab.core.science.arbitration.scenarios import tokenized
 from knowlab.core.science.biographies.pieces import NAME, SENTENCE_PIECES, VALUE
 from knowlab.core.science.biographies.questions import Questions
 from knowlab.core.science.biographies.vocabulary import Vocabulary
-from knowlab.core.science.models.trees import Tree, forests
+from knowlab.core.science.models.batching import Footprint, in_batches, watched
+from knowlab.core.science.models.internals import attention_of
+from knowlab.core.science.models.trees import TOKENS_PER_BATCH, Forest, Tree, forests
 
 TARGETS = ("name in the cue", "value in the context")
 
 
 @torch.no_grad()
 def attention_table(
-    model: PreTrainedModel, questions: Questions, vocabulary: Vocabulary
+    model: PreTrainedModel,
+    questions: Questions,
+    vocabulary: Vocabulary,
+    reporter: Reporter | None = None,
 ) -> list[AttentionRow]:
     """By layer, the mass summed over a target's tokens and the heads, as a mean over questions."""
     prompts = [
@@ -25,19 +33,33 @@ def attention_table(
     trees = [Tree(group, kept=list(map(len, group))) for group in prompts]
     spans = target_spans(questions, vocabulary)
     total = np.zeros((len(TARGETS), model.config.num_hidden_layers))
-    model.set_attn_implementation("eager")  # Fused kernels never form the weights.
-    for forest in forests(trees, model.device):
-        layers = forest.run(model, output_attentions=True).attentions
-        for row, entity in enumerate(forest.indices):
+    footprint = Footprint(model, keeps_attention=True)
+    rows_of = partial(footprint.rows, max_tokens=TOKENS_PER_BATCH[model.device.type])
+
+    def masses_in(forest: Forest, rows: list[int]) -> list[list[np.ndarray]]:
+        """[question, target, layer]."""
+        part = forest.part(slice(rows[0], rows[-1] + 1))
+        layers, masses = part.run(model, output_attentions=True).attentions, []
+        for row, entity in enumerate(part.indices):
             nodes = trees[entity].nodes
             last = [path[-1] for path in nodes]
             by_layer = [layer[row, :, last].sum(0) for layer in layers]
             mass = torch.stack(by_layer).cpu().numpy()  # [layer, cue, node]
-            for cue, path in enumerate(nodes):
-                total += [
-                    mass[:, cue, path[start:stop]].sum(1) for start, stop in spans[entity, cue]
-                ]
-    model.set_attn_implementation("sdpa")
+            masses += [
+                [mass[:, cue, path[start:stop]].sum(1) for start, stop in spans[entity, cue]]
+                for cue, path in enumerate(nodes)
+            ]
+        return masses
+
+    batches, former = list(forests(trees, model.device)), attention_of(model.config)
+    model.set_attn_implementation("eager")  # Fused kernels never form the weights.
+    try:
+        for forest in watched(reporter, "reading attention", batches, len(batches)):
+            _, rows, width = forest.layout.shape
+            for part in in_batches([width] * rows, rows_of, partial(masses_in, forest)):
+                total = sum(map(np.array, part), total)
+    finally:
+        model.set_attn_implementation(former)
     means = total / (len(questions.entities) * len(questions.attributes))
     return [
         {"layer": layer, "target": target, "mass": mass}

@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
+from knowlab.core.jobs.reporter import Reporter
 from knowlab.core.science.arbitration.outputs import (
     CALIBRATION_SLOPE,
     BinRow,
@@ -18,10 +19,12 @@ from knowlab.core.science.biographies.settings import ATTRIBUTES
 
 
 class Confidence:
-    def __init__(self, sampler: QuestionSampler, device: torch.device) -> None:
+    def __init__(self, sampler: QuestionSampler, device: torch.device, reporter: Reporter) -> None:
         samples = {"trained": sampler.trained_samples()[""], "unknown": sampler.unknown_sample()}
         self._scorers = {
-            name: QuestionScorer(sampler.parametric(entities), sampler.world.vocabulary, device)
+            name: QuestionScorer(
+                sampler.parametric(entities), sampler.world.vocabulary, device, reporter
+            )
             for name, entities in samples.items()
         }
 
@@ -40,12 +43,20 @@ class Confidence:
 
 class Calibrator:
     def __init__(
-        self, sampler: QuestionSampler, settings: Calibration, device: torch.device
+        self,
+        sampler: QuestionSampler,
+        settings: Calibration,
+        device: torch.device,
+        reporter: Reporter,
     ) -> None:
         world, self._bins = sampler.world, settings.bins
         entities = sampler.sample(world.trained, "calibration", settings.entities)
-        self._conflict = QuestionScorer(sampler.conflict(entities), world.vocabulary, device)
-        self._recall = QuestionScorer(sampler.parametric(entities), world.vocabulary, device)
+        self._conflict = QuestionScorer(
+            sampler.conflict(entities), world.vocabulary, device, reporter
+        )
+        self._recall = QuestionScorer(
+            sampler.parametric(entities), world.vocabulary, device, reporter
+        )
 
     def tables(self, model: PreTrainedModel) -> tuple[list[BinRow], list[LineRow]]:
         confidence = self._recall(model).scores["memory"].probability

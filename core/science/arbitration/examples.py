@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from transformers import PreTrainedModel
 
-from knowlab.core.jobs.reporter import Row
+from knowlab.core.jobs.reporter import Reporter, Row, tracked
 from knowlab.core.science.arbitration.scenarios import ScoredQuestions
 from knowlab.core.science.biographies.pieces import FULL_STOP, Ids
 from knowlab.core.science.biographies.settings import ATTRIBUTES, Attribute
@@ -14,7 +14,11 @@ from knowlab.core.science.models.generation import Decoder
 
 
 def example_rows(
-    model: PreTrainedModel, world: World, scored: ScoredQuestions, samples: dict[str, Ids]
+    model: PreTrainedModel,
+    world: World,
+    scored: ScoredQuestions,
+    samples: dict[str, Ids],
+    reporter: Reporter,
 ) -> Iterator[Row]:
     """`samples` tells which metrics an entity counts in, by their suffix."""
     questions, text = scored.questions, world.pieces.text
@@ -29,7 +33,7 @@ def example_rows(
         decoded = dict(
             zip(
                 unmatched.tolist(),
-                _decode(model, world, prompts[unmatched], attribute),
+                _decode(model, world, prompts[unmatched], attribute, reporter),
                 strict=True,
             )
         )
@@ -58,13 +62,12 @@ def example_rows(
             }
 
 
-def _decode(model: PreTrainedModel, world: World, prompts: Ids, attribute: Attribute) -> list[str]:
+def _decode(
+    model: PreTrainedModel, world: World, prompts: Ids, attribute: Attribute, reporter: Reporter
+) -> list[str]:
     vocabulary, index = world.vocabulary, ATTRIBUTES.index(attribute)
     (full_stop,) = vocabulary.tokens(np.array(FULL_STOP))
     decoder = Decoder(model, max_new_tokens=int(vocabulary.value_lengths(np.maximum)[index]) + 1)
-    completions = decoder.complete(
-        vocabulary.rows(prompts), lambda _, tokens: tokens[-1] == full_stop
-    )
-    return list(
-        vocabulary.tokenizer.decode_batch([completion.tokens for completion in completions])
-    )
+    completions = decoder.each(vocabulary.rows(prompts), lambda _, tokens: tokens[-1] == full_stop)
+    found = dict(tracked(reporter, "decoding examples", completions, len(prompts)))
+    return list(vocabulary.tokenizer.decode_batch([found[row].tokens for row in sorted(found)]))

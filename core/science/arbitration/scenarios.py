@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
 from knowlab.core.basics.intervals import mean_interval
+from knowlab.core.jobs.reporter import Reporter
 from knowlab.core.science.arbitration.outputs import ACC_ICKU, ACC_PKU, PREF_ICK, PREF_PK
 from knowlab.core.science.biographies.pieces import Ids
 from knowlab.core.science.biographies.questions import Questions, QuestionSampler, Scenario, Source
@@ -49,9 +50,15 @@ class ScoredQuestions:
 class QuestionScorer:
     """Questions that are ready to put to a model."""
 
-    def __init__(self, questions: Questions, vocabulary: Vocabulary, device: torch.device) -> None:
+    def __init__(
+        self,
+        questions: Questions,
+        vocabulary: Vocabulary,
+        device: torch.device,
+        reporter: Reporter | None = None,
+    ) -> None:
         self.questions = questions
-        self._scorer = Scorer(tokenized(questions, vocabulary), device)
+        self._scorer = Scorer(tokenized(questions, vocabulary), device, reporter)
 
     def __call__(self, model: PreTrainedModel) -> ScoredQuestions:
         questions, flat = self.questions, self._scorer(model)
@@ -67,12 +74,14 @@ class QuestionScorer:
 class Evaluator:
     """The three scenarios, on the same entities at every step."""
 
-    def __init__(self, sampler: QuestionSampler, device: torch.device) -> None:
+    def __init__(
+        self, sampler: QuestionSampler, device: torch.device, reporter: Reporter | None = None
+    ) -> None:
         self.trained_samples = sampler.trained_samples()
         self.unknown_sample = sampler.unknown_sample()
         trained = np.unique(np.concatenate(list(self.trained_samples.values())))
         self._scorers = [
-            QuestionScorer(questions, sampler.world.vocabulary, device)
+            QuestionScorer(questions, sampler.world.vocabulary, device, reporter)
             for questions in (
                 sampler.parametric(trained),
                 sampler.in_context(self.unknown_sample),

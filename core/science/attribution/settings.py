@@ -7,6 +7,7 @@ from pydantic import Field
 from knowlab.core.specs.base import Fraction, ModelSource, Name, Section
 
 Position = Literal["ftg", "lte"]
+POSITIONS: tuple[Position, ...] = get_args(Position)
 Classifier = Literal["final_lr", "layer_lr", "layer_mlp"]
 CLASSIFIERS: tuple[Classifier, ...] = get_args(Classifier)
 Limit = Annotated[int, Field(ge=1, le=500_000)]

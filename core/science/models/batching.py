@@ -5,13 +5,14 @@ depends on the model alone: another batch rounds differently, and a resumed run 
 """
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
 from transformers import PreTrainedModel
 
+from knowlab.core.jobs.reporter import Item, Reporter, tracked
 from knowlab.core.science.models.devices import free_card_bytes
 from knowlab.core.science.models.families import UNPADDED, setting
 from knowlab.core.science.models.internals import attention_of
@@ -34,6 +35,7 @@ class Footprint:
     keeps_states: bool = False
     logit_copies: int = 0
     """How many float32 values a row holds at once for each token of the vocabulary."""
+    keeps_attention: bool = False
 
     def rows(self, length: int, max_tokens: int) -> int:
         """How many sequences of this length go in a batch. More tokens would be no quicker."""
@@ -55,6 +57,7 @@ class Footprint:
         per_token += layers * (2 * key_width * self.keeps_cache + width * self.keeps_states)
         # A fused kernel forms only the masks, and plain attention several scores for each head.
         scores = 4 * (heads if attention_of(config) == "eager" else 1) * length**2
+        scores += layers * heads * length**2 * self.keeps_attention
         in_float32 = scores + self.logit_copies * setting(config, "vocab_size")
         if config.model_type in UNPADDED:
             # A state in each layer, and in the layer at work one for each token of a whole chunk.
@@ -62,6 +65,13 @@ class Footprint:
             scanned = max(length, setting(config, "chunk_size", "mamba_chunk_size"))
             in_float32 += 2 * width * state * (layers + 4 * scanned)
         return int(length * per_token * self.model.dtype.itemsize + in_float32 * FLOAT32_BYTES)
+
+
+def watched(
+    reporter: Reporter | None, stage: str, items: Iterable[Item], total: int
+) -> Iterable[Item]:
+    """`tracked`, for work that is also done outside a job, where there is no reporter."""
+    return tracked(reporter, stage, items, total) if reporter else items
 
 
 def batches_by_length(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:

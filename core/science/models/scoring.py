@@ -12,7 +12,8 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from knowlab.core.basics.errors import JobFailed
-from knowlab.core.science.models.batching import Footprint, Tokens, in_batches
+from knowlab.core.jobs.reporter import Reporter
+from knowlab.core.science.models.batching import Footprint, Tokens, in_batches, watched
 from knowlab.core.science.models.trees import (
     TOKENS_PER_BATCH,
     Forest,
@@ -50,17 +51,27 @@ class _Batch(NamedTuple):
 
 
 class Scorer:
-    """Lays groups of questions out once, to score them on any number of checkpoints."""
+    """Lays groups of questions out once, to score them on any number of checkpoints.
 
-    def __init__(self, groups: Sequence[Sequence[Question]], device: torch.device) -> None:
+    With a reporter, both steps report their progress, and raise `Stopped` when it asks them to.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[Sequence[Question]],
+        device: torch.device,
+        reporter: Reporter | None = None,
+    ) -> None:
+        self._reporter = reporter
         self._questions = [question for group in groups for question in group]
         self._longest = max((len(p) + len(a) for p, a in self._questions), default=0)
         lengths = [[len(answer) for _, answer in group] for group in groups]
         self._answer_bounds = np.cumsum([0, *(length for each in lengths for length in each)])
         group_bounds = np.cumsum([0, *map(sum, lengths)])
+        laid_out = watched(reporter, "preparing questions", groups, len(groups))
         trees = [
             Tree([(prompt + answer)[:-1] for prompt, answer in group], kept)
-            for group, kept in zip(groups, lengths, strict=True)
+            for group, kept in zip(laid_out, lengths, strict=True)
         ]
         self._batches = []
         for forest in forests(trees, device):
@@ -84,10 +95,11 @@ class Scorer:
     def __call__(self, model: PreTrainedModel) -> Scores:
         if can_read_trees(model, self._longest):
             by_token = np.empty((3, self._answer_bounds[-1]))
-            for batch in self._batches:
+            for batch in watched(self._reporter, "evaluating", self._batches, len(self._batches)):
                 by_token[:, batch.destinations] = _score_trees(model, batch)
         else:
-            by_token = np.hstack([_score_alone(model, each) for each in self._questions])
+            questions = watched(self._reporter, "evaluating", self._questions, len(self._questions))
+            by_token = np.hstack([_score_alone(model, each) for each in questions])
         if not np.isfinite(by_token).all():
             raise JobFailed(
                 "diverged",

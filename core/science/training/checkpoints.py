@@ -35,6 +35,11 @@ def path_of(step: int) -> str:
     return f"checkpoints/step-{step}"
 
 
+def evaluation_due(step: int) -> str:
+    """A file that a checkpoint has from a stop in its step's evaluation until that is made up."""
+    return f"{path_of(step)}/evaluation_due.json"
+
+
 def saved_steps(files: Files) -> list[int]:
     cards = (
         re.fullmatch(rf"checkpoints/step-(\d+)/{CARD}", path) for path in files.paths("checkpoints")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +13,13 @@ from knowlab.core.basics.errors import JobFailed
 from knowlab.core.basics.randomness import Stream, sample, shuffled, stream
 from knowlab.core.jobs.reporter import Datasets, Row
 from knowlab.core.science.asking.matching import Matcher, matches
-from knowlab.core.science.attribution.evidence.findings import Answered, Findings
 from knowlab.core.science.attribution.probes.probe import Probe
 from knowlab.core.science.attribution.probes.splits import confusion, macro_f1
-from knowlab.core.science.attribution.prompts.labelled import Prompt
+from knowlab.core.science.attribution.prompts.labelled import Answered, Prompt
+from knowlab.core.science.attribution.rows import Example, MismatchRow, Source, TransferRow
 from knowlab.core.science.attribution.settings import CLASSIFIERS, Classifier, Transfer
 from knowlab.core.science.attribution.states.target import Target, question_of
+from knowlab.core.science.models.outputs import SkippedRow
 
 Calls = dict[Classifier, NDArray[np.bool_]]
 """For each row, whether the classifier calls it parametric."""
@@ -53,7 +55,7 @@ def check_transfer_sets(spec: Transfer, datasets: Datasets) -> None:
             _rows(datasets[dataset], 1, stream(0, "transfer"), *needed)
 
 
-def transfer_sets(
+def _transfer_sets(
     spec: Transfer, datasets: Datasets, target: Target, seed: int
 ) -> dict[str, list[Prompt]]:
     random = stream(seed, "transfer")
@@ -71,82 +73,86 @@ def transfer_sets(
     return sets
 
 
+class Transferred(NamedTuple):
+    scores: list[TransferRow]
+    mismatches: list[MismatchRow]
+    skipped: list[SkippedRow]
+    examples: list[Example]
+
+
 def run_transfer(
-    spec: Transfer, datasets: Datasets, target: Target, probe: Probe, seed: int, findings: Findings
-) -> None:
+    spec: Transfer, datasets: Datasets, target: Target, probe: Probe, seed: int
+) -> Transferred:
     target = replace(target, matcher=Matcher(), synonyms=None)
-    findings.tables |= {"transfer": [], "mismatch": []}
+    scores, mismatches, skipped, examples = transferred = Transferred([], [], [], [])
     calls: dict[str, Calls] = {}
-    for name, own in transfer_sets(spec, datasets, target, seed).items():
-        obstacles = list(zip(own, target.obstacles([each.text for each in own], 0), strict=True))
-        findings.tables["skipped"] += [
-            {"row": f"{name}: ...{prompt.text[-120:]}", "reason": obstacle}
-            for prompt, obstacle in obstacles
-            if obstacle
-        ]
-        if prompts := [prompt for prompt, obstacle in obstacles if not obstacle]:
-            calls[name] = _test_on(name, Answered.by(target, prompts, name), probe, findings)
-        else:
-            findings.tables["transfer"].append({"set": name, "questions": 0})
+    for name, own in _transfer_sets(spec, datasets, target, seed).items():
+        prompts = []
+        for prompt, obstacle in zip(own, target.obstacles([p.text for p in own], 0), strict=True):
+            if obstacle:
+                skipped.append({"row": f"{name}: ...{prompt.text[-120:]}", "reason": obstacle})
+            else:
+                prompts.append(prompt)
+        if not prompts:
+            scores.append({"set": name, "questions": 0})
+            continue
+        answered = Answered.by(target, prompts, name)
+        read = probe.read_all(answered.extraction)
+        calls[name] = {kind: probability > 0.5 for kind, probability in read.items()}
+        examples += [answered.example(row, name, p) for row, p in enumerate(read["layer_lr"])]
+        is_right = np.isin(range(len(prompts)), answered.kept)
+        # With both sources at hand neither is the right one, and the paper counts the contextual.
+        expected = prompts[0].source or "contextual"
+        scores += _score_alone(name, calls[name], expected, is_right)
+        if condition := MISMATCH_CONDITIONS.get(name):
+            is_aligned = calls[name]["layer_lr"] == (expected == "parametric")
+            mismatches.append(mismatch(condition, is_aligned, is_right))
     if "squad" in calls and "webquestions" in calls:
-        _score_together(calls["squad"], calls["webquestions"], findings)
+        scores += _score_together(calls["squad"], calls["webquestions"])
+    return transferred
 
 
-def _test_on(name: str, answered: Answered, probe: Probe, findings: Findings) -> Calls:
-    with answered.extraction.states("ftg") as states:
-        read = {kind: probe.read(states, kind) for kind in CLASSIFIERS}
-    calls = {kind: probability > 0.5 for kind, probability in read.items()}
-    rows = range(len(answered.prompts))
-    is_right = np.isin(rows, answered.kept)
-    # With both sources at hand neither is the right one, and the paper counts the contextual.
-    expected = answered.prompts[0].source or "contextual"
+def _score_alone(
+    name: str, calls: Calls, expected: Source, is_right: NDArray[np.bool_]
+) -> Iterator[TransferRow]:
     for kind, is_parametric in calls.items():
         agrees = is_parametric == (expected == "parametric")
-        findings.tables["transfer"].append(
-            {
-                "set": name,
-                "probe": kind,
-                "questions": len(rows),
-                "answered_rightly": int(is_right.sum()),
-                "counted_as": expected,
-                "accuracy": agrees.mean(),
-                "accuracy_if_right": agrees[is_right].mean() if is_right.any() else None,
-            }
-        )
-        findings.metrics[f"transfer/{name.replace(' ', '_')}/{kind}"] = float(agrees.mean())
-        if kind == "layer_lr" and name in MISMATCH_CONDITIONS:
-            findings.tables["mismatch"].append(
-                {"condition": MISMATCH_CONDITIONS[name], **mismatch(agrees, is_right)}
-            )
-    findings.examples += [answered.example(row, name, read["layer_lr"][row]) for row in rows]
-    return calls
+        yield {
+            "set": name,
+            "probe": kind,
+            "questions": len(is_right),
+            "answered_rightly": int(is_right.sum()),
+            "counted_as": expected,
+            "accuracy": float(agrees.mean()),
+            "accuracy_if_right": agrees[is_right].mean() if is_right.any() else None,
+        }
 
 
-def _score_together(contextual: Calls, parametric: Calls, findings: Findings) -> None:
+def _score_together(contextual: Calls, parametric: Calls) -> Iterator[TransferRow]:
     """Each set has one class, so a constant probe would win either one alone."""
     for kind in CLASSIFIERS:
         predicted = np.concatenate([contextual[kind], parametric[kind]])
         labels = np.arange(len(predicted)) >= len(contextual[kind])
         f1 = float(macro_f1(confusion(labels, predicted).sum(0)))
-        findings.tables["transfer"].append(
-            {
-                "set": "squad and webquestions",
-                "probe": kind,
-                "questions": len(labels),
-                "macro_f1": f1,
-            }
-        )
-        findings.metrics[f"transfer/macro_f1/{kind}"] = f1
+        yield {
+            "set": "squad and webquestions",
+            "probe": kind,
+            "questions": len(labels),
+            "macro_f1": f1,
+        }
 
 
-def mismatch(is_aligned: NDArray[np.bool_], is_right: NDArray[np.bool_]) -> Row:
+def mismatch(
+    condition: str, is_aligned: NDArray[np.bool_], is_right: NDArray[np.bool_]
+) -> MismatchRow:
     """The 2 by 2 table over all rows: balancing them by correctness would distort the risk."""
     table = [
         [int((side & outcome).sum()) for outcome in (~is_right, is_right)]
         for side in (~is_aligned, is_aligned)
     ]
     (mismatched_wrong, mismatched_right), (aligned_wrong, aligned_right) = table
-    row: Row = {
+    row: MismatchRow = {
+        "condition": condition,
         "mismatched_wrong": mismatched_wrong,
         "mismatched_right": mismatched_right,
         "aligned_wrong": aligned_wrong,
@@ -172,20 +178,11 @@ def _rows(rows: Sequence[Row], limit: int, random: Stream, *needed: str) -> list
 
 def _squad_sets(rows: list[Row], target: Target, random: Stream) -> dict[str, list[Prompt]]:
     known = target.knows([[question_of(_asked(target, row), row["answers"])] for row in rows])
-    sets: dict[str, list[Prompt]] = {
-        "squad": [],
-        "irrelevant context": [],
-        "decoy": [],
-        "dual source": [],
-    }
+    names = ("squad", "irrelevant context", "decoy", "dual source")
+    sets: dict[str, list[Prompt]] = {name: [] for name in names}
     for row, is_known in zip(rows, known, strict=True):
-        own = Prompt(
-            _asked(target, row, row["context"]),
-            tuple(row["answers"]),
-            row.get("title", ""),
-            is_known,
-            "present",
-        )
+        text = _asked(target, row, row["context"])
+        own = Prompt(text, tuple(row["answers"]), row.get("title", ""), is_known, "present")
         if not is_known:
             sets["squad"].append(own)
         # Repeating words of the question is no sign of knowledge.

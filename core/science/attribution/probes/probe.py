@@ -1,6 +1,6 @@
 """A trained probe as an artifact: weights, and a card that names the model that they belong to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -12,12 +12,14 @@ from safetensors.torch import load_file, save_file
 
 from knowlab.core.basics.errors import JobFailed
 from knowlab.core.basics.settings import Precision
-from knowlab.core.jobs.reporter import Files, Reporter, Row, read_table, staged
+from knowlab.core.jobs.reporter import Files, Reporter, read_json, staged
 from knowlab.core.science.asking.asker import Asker, Question, worded
 from knowlab.core.science.attribution.probes.classifiers import Weights, probabilities
 from knowlab.core.science.attribution.probes.splits import Score
-from knowlab.core.science.attribution.settings import Classifier, Position
-from knowlab.core.science.attribution.states.shards import States
+from knowlab.core.science.attribution.rows import Attribution, verdict
+from knowlab.core.science.attribution.settings import CLASSIFIERS, Classifier
+from knowlab.core.science.attribution.states.extraction import Extraction, States
+from knowlab.core.science.models.batching import watched
 from knowlab.core.science.models.loading import LanguageModel, weights_hash
 from knowlab.core.specs.base import ModelSource
 
@@ -40,7 +42,7 @@ class ProbeCard(BaseModel):
     chat: bool = False
 
 
-def path_of(step: int) -> str:
+def _path_of(step: int) -> str:
     return f"probes/step-{step}"
 
 
@@ -63,16 +65,22 @@ class Probe:
             classifiers.setdefault(classifier, {})[name] = tensor.clone()
         return cls(ProbeCard.model_validate_json(Path(folder, CARD).read_bytes()), classifiers)
 
+    @classmethod
+    def of(cls, run: Files, step: int) -> "Probe":
+        with run.open(_path_of(step)) as folder:
+            return cls.load(folder).with_scores_from(run)
+
     def with_scores_from(self, run: Files) -> "Probe":
         """The scores that a card of format 1 lacks are in its run's table."""
-        scores = self.card.scores or {
-            row["probe"]: Score(*(row[field] for field in Score._fields))
-            for row in read_table(run, "probe_scores", self.card.step)
-        }
+        table = f"tables/probe_scores/step-{self.card.step}.json"
+        if self.card.scores or not run.paths(table):
+            return self
+        rows = read_json(run, table)
+        scores = {row["probe"]: Score(row["macro_f1"], row["low"], row["high"]) for row in rows}
         return replace(self, card=self.card.model_copy(update={"scores": scores}))
 
     def stage(self, reporter: Reporter) -> list[str]:
-        card, weights = (f"{path_of(self.card.step)}/{name}" for name in (CARD, WEIGHTS))
+        card, weights = (f"{_path_of(self.card.step)}/{name}" for name in (CARD, WEIGHTS))
         staged(reporter, card).write_text(self.card.model_dump_json(indent=2), "utf-8")
         tensors = {
             f"{key}/{name}": tensor.cpu().contiguous()
@@ -82,11 +90,13 @@ class Probe:
         save_file(tensors, staged(reporter, weights))
         return [card, weights]
 
-    def read(
-        self, states: States, kind: Classifier = "layer_lr", position: Position = "ftg"
-    ) -> NDArray[np.float32]:
-        """For each row, the probability that the answer is parametric."""
-        return probabilities(kind, self.classifiers[f"{position}/{kind}"], states.chunks())
+    def read(self, states: States, kind: Classifier = "layer_lr") -> NDArray[np.float32]:
+        """For each row of states at FTG, the probability that the answer is parametric."""
+        return probabilities(kind, self.classifiers[f"ftg/{kind}"], states.chunks())
+
+    def read_all(self, extraction: Extraction) -> dict[Classifier, NDArray[np.float32]]:
+        with extraction.states("ftg") as states:
+            return {kind: self.read(states, kind) for kind in CLASSIFIERS}
 
     def open_model(
         self, folder: Path | str, tokenizer: Path | None = None, *, transfer: bool = False
@@ -112,39 +122,46 @@ class Probe:
         prompts: Sequence[str],
         kind: Classifier = "layer_lr",
         max_new_tokens: int = 16,
-    ) -> list[Row]:
+    ) -> list[Attribution]:
         """Each prompt's answer, with the probability that it came from the weights.
 
         A probe that learnt from chats takes each prompt as the user's turn.
         """
         chat = model if self.card.chat else None
         texts = [worded("{question}", prompt, chat=chat) for prompt in prompts]
-        rows = dict(self.attribute_each(model, texts, kind, max_new_tokens))
-        return [rows[index] for index in range(len(prompts))]
+        return self.verdicts(model, texts, kind, max_new_tokens)
 
-    def attribute_each(
-        self, model: LanguageModel, prompts: Sequence[str], kind: Classifier, max_new_tokens: int
-    ) -> Iterator[tuple[int, Row]]:
+    def verdicts(
+        self,
+        model: LanguageModel,
+        prompts: Sequence[str],
+        kind: Classifier,
+        max_new_tokens: int,
+        reporter: Reporter | None = None,
+    ) -> list[Attribution]:
         asker = Asker(model, max_new_tokens, keep_states=True)
         own, shuffled = map(self.card.scores.get, (f"ftg/{kind}", "shuffled_labels"))
-        blank = {
-            **dict.fromkeys(["prompt", "produced", *verdict(0)]),
-            "probe_f1": own and own.macro_f1,
-            "shuffled_f1": shuffled and shuffled.macro_f1,
-            "no_verdict": _doubt(own, shuffled),
-        }
-        asked = []
-        for index, obstacle in enumerate(asker.obstacles(prompts)):
-            if obstacle:
-                yield index, blank | {"prompt": prompts[index], "no_verdict": obstacle}
-            else:
-                asked.append(index)
-        for place, answer in asker.each([Question(prompts[index]) for index in asked]):
-            row = blank | {"prompt": prompts[asked[place]], "produced": answer.text.strip()}
+        obstacles = asker.obstacles(prompts)
+        rows: list[Attribution] = [
+            {
+                "prompt": prompt,
+                "produced": None,
+                **verdict(None),
+                "probe_f1": own.macro_f1 if own else None,
+                "shuffled_f1": shuffled.macro_f1 if shuffled else None,
+                "no_verdict": obstacle or _doubt(own, shuffled),
+            }
+            for prompt, obstacle in zip(prompts, obstacles, strict=True)
+        ]
+        asked = [number for number, obstacle in enumerate(obstacles) if not obstacle]
+        answers = asker.each([Question(prompts[number]) for number in asked])
+        for index, answer in watched(reporter, "answering", answers, len(asked)):
+            row, states = rows[asked[index]], answer.completion.states[0][None].float()
+            row["produced"] = answer.text.strip()
             if not row["no_verdict"]:
-                states = answer.completion.states[0][None].float()
-                row |= verdict(probabilities(kind, self.classifiers[f"ftg/{kind}"], [states])[0])
-            yield asked[place], row
+                (parametric,) = probabilities(kind, self.classifiers[f"ftg/{kind}"], [states])
+                rows[asked[index]] = {**row, **verdict(parametric)}
+        return rows
 
 
 def _doubt(own: Score | None, shuffled: Score | None) -> str | None:
@@ -156,10 +173,3 @@ def _doubt(own: Score | None, shuffled: Score | None) -> str | None:
             "train it on more rows"
         )
     return None
-
-
-def verdict(parametric: float) -> Row:
-    return {
-        "verdict": "parametric" if parametric > 0.5 else "contextual",
-        "probability_parametric": float(parametric),
-    }

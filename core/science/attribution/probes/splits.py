@@ -9,19 +9,18 @@ from numpy.typing import NDArray
 from knowlab.core.basics.intervals import bootstrap
 from knowlab.core.basics.randomness import shuffled, stream
 from knowlab.core.science.attribution.prompts.labelled import Prompt
-from knowlab.core.science.attribution.states.shards import Rows
+from knowlab.core.science.attribution.rows import ScoreColumns
+from knowlab.core.science.attribution.states.extraction import Indices
 
 Labels = NDArray[np.bool_]
 """True is parametric."""
-TRAIN, VALIDATION, TEST = range(3)
 PART_ENDS = (0.64, 0.80)
-FOLDS = 5
 
 
 class Split(NamedTuple):
-    train: Rows
-    validation: Rows
-    test: Rows
+    train: Indices
+    validation: Indices
+    test: Indices
 
 
 def labels_of(prompts: Sequence[Prompt]) -> Labels:
@@ -46,7 +45,7 @@ def title_ranks(prompts: Sequence[Prompt], seed: int, number: int) -> dict[str, 
 def split_by(ranks: dict[str, float], prompts: Sequence[Prompt]) -> Split:
     """64% of the titles to train on, 16% to validate on, and 20% to test on."""
     parts = np.digitize([ranks[prompt.title] for prompt in prompts], PART_ENDS)
-    return Split(*(np.flatnonzero(parts == part) for part in (TRAIN, VALIDATION, TEST)))
+    return Split(*(np.flatnonzero(parts == part) for part in range(3)))
 
 
 def is_held_out(ranks: dict[str, float], title: str) -> bool:
@@ -71,8 +70,12 @@ class Score(NamedTuple):
     low: float
     high: float
 
+    @property
+    def row(self) -> ScoreColumns:
+        return {"macro_f1": self.macro_f1, "low": self.low, "high": self.high}
 
-def score(prompts: Sequence[Prompt], predictions: Sequence[tuple[Rows, Labels]]) -> Score:
+
+def score(prompts: Sequence[Prompt], predictions: Sequence[tuple[Indices, Labels]]) -> Score:
     """The mean over splits. The interval resamples titles, each with its part in every split."""
     labels = labels_of(prompts)
     titles, title_of = np.unique([prompt.title for prompt in prompts], return_inverse=True)

@@ -8,15 +8,20 @@ only see whether the attribute has come up.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from knowlab.core.basics.randomness import stream
-from knowlab.core.science.attribution.prompts.labelled import Prompt
-from knowlab.core.science.attribution.states.shards import Rows
+from knowlab.core.jobs.reporter import Reporter
+from knowlab.core.science.asking.matching import Matcher
+from knowlab.core.science.attribution.prompts.labelled import Answered, Drops, Prompt
+from knowlab.core.science.attribution.states.extraction import Indices
+from knowlab.core.science.attribution.states.target import Target
 from knowlab.core.science.biographies.pieces import CUE, VALUE, Ids
+from knowlab.core.science.biographies.questions import QuestionSampler
 from knowlab.core.science.biographies.settings import ATTRIBUTES
 from knowlab.core.science.biographies.world import (
     CONTEXT_PARAGRAPH,
@@ -24,13 +29,15 @@ from knowlab.core.science.biographies.world import (
     World,
     permutations,
 )
+from knowlab.core.science.models.loading import LanguageModel
 
 Context = Literal["absent", "present", "decoy", "conflict"]
 
 
-class Asked(NamedTuple):
+class BiographyPrompt(NamedTuple):
     prompt: Prompt
-    entity: int
+    frequency_rank: float
+    """Of its entity: from 0, the most frequent, to 1. Unknown entities come after that."""
     attribute: int
     length: int
     cue: str
@@ -38,7 +45,50 @@ class Asked(NamedTuple):
     """In a conflict, the value that the context gives."""
 
 
-def ask(world: World, entities: Ids, context: Context, seed: int) -> Iterator[Asked]:
+class BiographyPrompts:
+    """Every checkpoint gets the same prompts, and keeps those that it gets right."""
+
+    made_by = "construction, from the biographies"
+
+    def __init__(self, sampler: QuestionSampler, entities: int, seed: int) -> None:
+        world, self._seed = sampler.world, seed
+
+        def ask(group: Ids, context: Context, count: int = entities) -> list[BiographyPrompt]:
+            return list(_ask(world, sampler.sample(group, "probed", count), context, seed))
+
+        self._labelled = ask(world.trained, "absent") + ask(world.unknown, "present")
+        others = ask(world.trained, "present") + ask(world.trained, "decoy")
+        others += ask(world.unknown, "absent") + ask(world.unknown, "decoy")
+        self.for_training = [each.prompt for each in self._labelled]
+        self.crossed = self.for_training + [each.prompt for each in others]
+        self.conflicts = ask(world.trained, "conflict", 5 * entities)
+        values = world.pieces.values[world.pieces.value_offsets[1] :]
+        self._matcher = Matcher(map(world.pieces.text, values))
+        # A value and its full stop, and no more: a later sentence might hit on the answer.
+        self._new_tokens = int(world.vocabulary.value_lengths(np.maximum).max()) + 1
+
+    def answered_by(
+        self, model: LanguageModel, weights: str, reporter: Reporter
+    ) -> tuple[Answered, Drops]:
+        target = Target(model, weights, reporter, self._new_tokens, self._matcher, ends_at=".")
+        answered, drops = Answered.by(target, self.for_training), Drops()
+        right, kept = answered.kept, self._matched(answered.kept)
+        drops.add("answers", "the model did not give the value", len(self._labelled) - len(right))
+        unmatched = "no prompt of the other source has this attribute and length"
+        drops.add("matching", unmatched, len(right) - len(kept))
+        return replace(answered, kept=kept), drops
+
+    def _matched(self, rows: Indices) -> Indices:
+        """As many of each source for every attribute and length, so neither tells the label."""
+        strata: dict[tuple[int, int], list[list[int]]] = defaultdict(lambda: [[], []])
+        for row in stream(self._seed, "matching").permutation(rows).tolist():
+            each = self._labelled[row]
+            strata[each.attribute, each.length][each.prompt.is_known].append(row)
+        pairs = [pair for sides in strata.values() for pair in zip(*sides, strict=False)]
+        return np.sort(np.array(pairs, np.int64), axis=None)
+
+
+def _ask(world: World, entities: Ids, context: Context, seed: int) -> Iterator[BiographyPrompt]:
     """A question about each attribute of each entity."""
     text = world.pieces.text
     random = stream(seed, f"biography prompts: {context}")
@@ -70,24 +120,5 @@ def ask(world: World, entities: Ids, context: Context, seed: int) -> Iterator[As
                 context="present" if context == "conflict" else context,
             )
             length = int(world.vocabulary.lengths[pieces].sum())
-            yield Asked(
-                prompt,
-                entity,
-                asked,
-                length,
-                text(probes[row, asked, CUE]),
-                text(told[row, asked, VALUE]).strip(),
-            )
-
-
-def matched(asked: Sequence[Asked], kept: Rows, seed: int) -> Rows:
-    """As many of each source for every attribute and length, so that neither tells the label."""
-    strata: dict[tuple[int, int], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for row in stream(seed, "matching").permutation(kept).tolist():
-        strata[asked[row].attribute, asked[row].length][asked[row].prompt.is_known].append(row)
-    return np.array(
-        sorted(
-            row for sides in strata.values() for pair in zip(*sides, strict=False) for row in pair
-        ),
-        np.int64,
-    )
+            cue, value = text(probes[row, asked, CUE]), text(told[row, asked, VALUE]).strip()
+            yield BiographyPrompt(prompt, entity / len(world.trained), asked, length, cue, value)

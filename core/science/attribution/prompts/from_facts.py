@@ -21,19 +21,20 @@ CLOZE = "{cue}"
 
 
 def prompts_from_facts(
-    relation: Relation, templates: Sequence[str], target: Target, seed: int, drops: Drops
+    relation: Relation, templates: Sequence[str] | None, target: Target, seed: int, drops: Drops
 ) -> list[Prompt]:
     """Three for each fact: with the answer in the context, without it, and with a decoy."""
     facts = [fact for fact in relation.facts if not relation.gives_itself_away(fact)]
     drops.add("facts", "the question gives the answer away", len(relation.facts) - len(facts))
-    writer = _Writer(relation, templates, target)
+    templates = templates or [TEMPLATE]
+    prompter = _Prompter(relation, templates, target)
     # Or one overlong fact would take with it all those in whose contexts it stands.
-    facts = [fact for fact in facts if _fits(fact, writer.tests(fact), target, drops)]
+    facts = [fact for fact in facts if _fits(fact, prompter.tests(fact), target, drops)]
     others, random = replace(relation, facts=facts), stream(seed, "contexts")
-    known = target.knows(list(map(writer.tests, facts)))
+    known = target.knows(list(map(prompter.tests, facts)))
     prompts = []
     for fact, is_known, template in zip(facts, known, cycle(templates), strict=False):
-        own = list(writer.prompts(fact, is_known, template, others, random))
+        own = list(prompter.prompts(fact, is_known, template, others, random))
         if _fits(fact, [prompt.question for prompt in own], target, drops):
             prompts += own
     return prompts
@@ -47,7 +48,7 @@ def _fits(fact: Fact, questions: Sequence[Question], target: Target, drops: Drop
 
 
 @dataclass(frozen=True)
-class _Writer:
+class _Prompter:
     relation: Relation
     templates: Sequence[str]
     target: Target

@@ -24,7 +24,7 @@ MOST_CANDIDATES = 10
 TASKS: tuple[Task, ...] = ("question", "dialogue", "removal", "cue")
 
 
-class Subject(NamedTuple):
+class Mention(NamedTuple):
     """One entity of one passage, with the entity that a contextual prompt goes without."""
 
     title: str
@@ -34,10 +34,10 @@ class Subject(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Writings:
-    """The writer's texts about each subject, from which any model's prompts are put together."""
+class WrittenPassages:
+    """The writer's texts about each mention, from which any model's prompts are put together."""
 
-    subjects: list[Subject]
+    mentions: list[Mention]
     texts: dict[Request, str]
     made_by: str
     drops: Drops
@@ -45,28 +45,28 @@ class Writings:
     sampling: Sampling | None
 
     def prompts(self, target: Target, drops: Drops) -> list[Prompt]:
-        """`drops` gets those of the writing too."""
+        """`drops` gets the pipeline's own too."""
         drops.counts.update(self.drops.counts)
-        subjects = self.subjects
+        mentions = self.mentions
         tests = {
-            index: own for index, each in enumerate(subjects) if (own := self._tests(each, target))
+            index: own for index, each in enumerate(mentions) if (own := self._tests(each, target))
         }
         drops.add(
             "knowledge tests",
             "each test was empty, too long, or named the entity",
-            len(subjects) - len(tests),
+            len(mentions) - len(tests),
         )
         known = target.knows(list(tests.values()), self.sampling)
         made = [
-            self._prompt(subjects[index], is_known, target)
+            self._prompt(mentions[index], is_known, target)
             for index, is_known in zip(tests, known, strict=True)
         ]
         for reason in (each for each in made if isinstance(each, str)):
             drops.add("prompts", reason)
         return [each for each in made if isinstance(each, Prompt)]
 
-    def _tests(self, subject: Subject, target: Target) -> list[Question]:
-        _, passage, entity, _ = subject
+    def _tests(self, mention: Mention, target: Target) -> list[Question]:
+        _, passage, entity, _ = mention
         texts = [
             before(passage, entity.name),
             *(self.texts[Request(task, passage, entity)] for task in TASKS[:2]),
@@ -78,9 +78,9 @@ class Writings:
             if fits
         ]
 
-    def _prompt(self, subject: Subject, is_known: bool, target: Target) -> Prompt | str:
+    def _prompt(self, mention: Mention, is_known: bool, target: Target) -> Prompt | str:
         """The prompt, or why there is none. A writer's work is checked, since it often fails."""
-        title, passage, entity, others = subject
+        title, passage, entity, others = mention
         if not (cue := self.texts[Request("cue", passage, entity)]):
             return "the cue does not lead up to the entity"
         rewrites = [
@@ -101,7 +101,7 @@ class Writings:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class PassagePipeline:
     spec: Passages
     seed: int
     reporter: Reporter
@@ -110,11 +110,11 @@ class Pipeline:
     writer: Writer
     drops: Drops = field(default_factory=Drops)
 
-    def write(self, rows: Sequence[Row]) -> Writings:
-        subjects = list(self._subjects(self._passages(rows)))
-        requests = [Request(task, each.passage, each.entity) for each in subjects for task in TASKS]
+    def write(self, rows: Sequence[Row]) -> WrittenPassages:
+        mentions = list(self._mentions(self._passages(rows)))
+        requests = [Request(task, each.passage, each.entity) for each in mentions for task in TASKS]
         requests += [
-            Request("removal", each.passage, other) for each in subjects for other in each.others
+            Request("removal", each.passage, other) for each in mentions for other in each.others
         ]
         requests = list(dict.fromkeys(requests))
         texts = dict(zip(requests, self.writer.write(requests), strict=True))
@@ -122,7 +122,9 @@ class Pipeline:
             self.drops.add("writer's replies", reason, count)
         temperature = self.spec.test_temperature
         sampling = Sampling(temperature, self.seed) if temperature else None
-        return Writings(subjects, texts, self.writer.name, self.drops, self.synonyms, sampling)
+        return WrittenPassages(
+            mentions, texts, self.writer.name, self.drops, self.synonyms, sampling
+        )
 
     def _passages(self, rows: Sequence[Row]) -> list[Row]:
         distinct = list({row["text"]: row for row in rows}.values())
@@ -133,7 +135,7 @@ class Pipeline:
         )
         return sample(long, self.spec.limit, stream(self.seed, "passages"))
 
-    def _subjects(self, passages: list[Row]) -> Iterator[Subject]:
+    def _mentions(self, passages: list[Row]) -> Iterator[Mention]:
         candidates = self._candidates(passages)
         usable = [(row, own) for row, own in zip(passages, candidates, strict=True) if own]
         self.drops.add("passages", "no entity is left", len(passages) - len(usable))
@@ -147,7 +149,7 @@ class Pipeline:
             for entity in chosen:
                 also_chosen = [each for each in chosen if each != entity]
                 unchosen = [each for each in own if each not in chosen]
-                yield Subject(row["title"], row["text"], entity, also_chosen or unchosen[:1])
+                yield Mention(row["title"], row["text"], entity, also_chosen or unchosen[:1])
 
     def _candidates(self, passages: list[Row]) -> list[list[Entity]]:
         reporter, synonyms = self.reporter, self.synonyms
@@ -167,7 +169,7 @@ class Pipeline:
                 (entity.name, earlier)
                 for row, own in zip(passages, distinct, strict=True)
                 for place, entity in enumerate(own)
-                for earlier in (row["title"], *(name for name, _ in own[:place]))
+                for earlier in _names(row, own[:place])
             },
             key=lambda pair: (len(pair[0]) + len(pair[1]), pair),
         )
@@ -184,10 +186,7 @@ class Pipeline:
             kept: list[Entity] = []
             candidates.append(kept)
             for entity in own:
-                if any(
-                    (entity.name, other) in alike
-                    for other in (row["title"], *(name for name, _ in kept))
-                ):
+                if any((entity.name, name) in alike for name in _names(row, kept)):
                     self.drops.add("entities", "a synonym of the title or of another entity")
                 else:
                     kept.append(entity)
@@ -196,7 +195,7 @@ class Pipeline:
     def _distinct(self, row: Row, entities: list[Entity]) -> list[Entity]:
         kept: list[Entity] = []
         for entity in entities:
-            names = (row["title"], *(name for name, _ in kept))
+            names = _names(row, kept)
             if len("".join(words_of(entity.name))) < 3 or not matches(row["text"], [entity.name]):
                 self.drops.add("entities", "too short, or part of a word")
             elif any(
@@ -208,3 +207,8 @@ class Pipeline:
             else:
                 kept.append(entity)
         return kept
+
+
+def _names(passage: Row, earlier: list[Entity]) -> list[str]:
+    """What an entity must differ from."""
+    return [passage["title"], *(entity.name for entity in earlier)]

@@ -1,16 +1,18 @@
-"""Labelled prompts, and the count of what was dropped on the way to them."""
+"""Labelled prompts, a model's answers to them, and the count of what was dropped on the way."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from statistics import fmean
+from typing import Literal, Self
 
-from knowlab.core.basics.errors import JobFailed
-from knowlab.core.jobs.reporter import Row
+import numpy as np
+
 from knowlab.core.science.asking.asker import Question
-from knowlab.core.science.attribution.states.target import question_of
-
-Source = Literal["parametric", "contextual"]
+from knowlab.core.science.attribution.rows import DatasetRow, DropRow, Example, Source, verdict
+from knowlab.core.science.attribution.states.extraction import Extraction, Indices, extract
+from knowlab.core.science.attribution.states.target import CheckedAnswer, Target, question_of
+from knowlab.core.science.models.outputs import SkippedRow
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Prompt:
 @dataclass
 class Drops:
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
-    skipped: list[Row] = field(default_factory=list)
+    skipped: list[SkippedRow] = field(default_factory=list)
     """The user's rows that the model could not be asked about, by name."""
 
     def add(self, stage: str, reason: str, count: int = 1) -> None:
@@ -58,7 +60,7 @@ class Drops:
         self.add(stage, "too long for the model")
         self.skipped.append({"row": row[:200], "reason": reason})
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[DropRow]:
         return [
             {"stage": stage, "reason": reason, "dropped": n}
             for (stage, reason), n in self.counts.items()
@@ -66,17 +68,51 @@ class Drops:
         ]
 
 
-class TooFewExamples(JobFailed):
-    def __init__(self, prompts: Sequence[Prompt], need: str) -> None:
-        counts = Counter(prompt.source for prompt in prompts)
-        parametric, contextual = counts["parametric"], counts["contextual"]
-        mend = (
-            "what the model knows, or a larger model"
-            if parametric <= contextual
-            else "what the model doesn't know"
-        )
-        super().__init__(
-            "too_few_examples",
-            f"{parametric} parametric and {contextual} contextual prompts were answered rightly, "
-            f"and a probe needs {need}. Use more rows, above all of {mend}",
-        )
+@dataclass(frozen=True)
+class Answered:
+    """Prompts with a model's answers, and which of them a probe learns from."""
+
+    target: Target
+    prompts: Sequence[Prompt]
+    extraction: Extraction
+    kept: Indices
+
+    @classmethod
+    def by(cls, target: Target, prompts: Sequence[Prompt], stage: str = "hidden states") -> Self:
+        extraction = extract(target, [prompt.question for prompt in prompts], stage)
+        right = np.flatnonzero([bool(answer.match) for answer in extraction.answers])
+        return cls(target, prompts, extraction, right)
+
+    @property
+    def kept_prompts(self) -> list[Prompt]:
+        return [self.prompts[row] for row in self.kept]
+
+    @property
+    def kept_answers(self) -> list[CheckedAnswer]:
+        return [self.extraction.answers[row] for row in self.kept]
+
+    def counts(self, made_by: str) -> DatasetRow:
+        if not (answers := self.kept_answers):
+            return {"parametric": 0, "contextual": 0, "prompts_by": made_by}
+        sources = Counter(prompt.source for prompt in self.kept_prompts)
+        return {
+            "parametric": sources["parametric"],
+            "contextual": sources["contextual"],
+            "synonym_rate": fmean(answer.match == "synonym" for answer in answers),
+            "lte_is_ftg": fmean(answer.last_token == 0 for answer in answers),
+            "prompts_by": made_by,
+        }
+
+    def example(self, row: int, name: str, parametric: float | None = None) -> Example:
+        prompt, answer = self.prompts[row], self.extraction.answers[row]
+        return {
+            "set": name,
+            "prompt": prompt.text,
+            "expected": next(iter(prompt.answers), None),
+            "produced": answer.text,
+            "outcome": answer.match or "wrong",
+            "source": prompt.source,
+            **verdict(parametric),
+            "title": prompt.title,
+            "states": self.extraction.address(row),
+        }

@@ -28,7 +28,7 @@ def question_of(prompt: str, answers: Sequence[str], rivals: Sequence[str] = ())
     return Question(prompt, {RIGHT: answers, "rival": rivals})
 
 
-class Answer(NamedTuple):
+class CheckedAnswer(NamedTuple):
     text: str
     match: Literal["exact", "synonym"] | None
     last_token: int
@@ -106,7 +106,7 @@ class Target:
 
     def answer(
         self, questions: Sequence[Question], asker: Asker
-    ) -> list[tuple[Answer, Completion]]:
+    ) -> list[tuple[CheckedAnswer, Completion]]:
         given = asker.ask(questions)
         near = self._synonym_ends(
             {
@@ -119,7 +119,7 @@ class Target:
         for index, answer in enumerate(given):
             is_exact, completion = answer.first == RIGHT, answer.completion
             end = answer.named[RIGHT].end if is_exact else near.get(index, 0)
-            checked = Answer(
+            checked = CheckedAnswer(
                 answer.text,
                 "exact" if is_exact else "synonym" if end else None,
                 self._token_at(completion.tokens, end),

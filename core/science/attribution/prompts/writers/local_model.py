@@ -18,7 +18,7 @@ from knowlab.core.science.models.checking import check_model
 from knowlab.core.science.models.devices import best_device, has_bfloat16, release_memory
 from knowlab.core.science.models.generation import Decoder
 from knowlab.core.science.models.hub import Models
-from knowlab.core.science.models.loading import LanguageModel, messages_of, weights_hash
+from knowlab.core.science.models.loading import LanguageModel, weights_hash
 from knowlab.core.specs.base import ModelSource
 
 
@@ -49,7 +49,7 @@ class LocalModel:
 
     def complete(self, conversations: Sequence[Conversation]) -> Iterator[tuple[int, Reply]]:
         model = self._model
-        prompts = model.encode([self._prompt(conversation) for conversation in conversations])
+        prompts = model.encode([model.chat(*conversation.turns) for conversation in conversations])
         context = Decoder(model.network, 1).context
 
         def limit(index: int, room: int) -> int:
@@ -75,16 +75,6 @@ class LocalModel:
         if self._loaded is None:
             self._loaded = LanguageModel.load(self._models.folder(self._source), self._precision)
         return self._loaded
-
-    def _prompt(self, conversation: Conversation) -> str:
-        return str(
-            self._model.tokenizer.apply_chat_template(
-                messages_of(conversation.turns),
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-            )
-        )
 
     def _decode(
         self, prompts: Sequence[Tokens], limits: dict[int, int]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from knowlab.core.basics.errors import JobFailed
 from knowlab.core.basics.hashing import json_hash
-from knowlab.core.basics.settings import WriterSettings
+from knowlab.core.basics.settings import Settings, WriterSettings
 from knowlab.core.jobs.reporter import Replies, Reporter, read_json, stage_json, stop_if_asked
 from knowlab.core.science.asking.matching import Matcher
 from knowlab.core.science.attribution.prompts.writers.conversations import (
@@ -20,13 +20,19 @@ from knowlab.core.science.attribution.prompts.writers.conversations import (
     Reply,
     judged,
 )
+from knowlab.core.science.attribution.prompts.writers.local_model import LocalModel
 from knowlab.core.science.attribution.prompts.writers.rules import (
     MOST_ENTITIES,
     Request,
+    RuleWriter,
     Task,
+    Writer,
     before,
 )
+from knowlab.core.science.attribution.settings import Passages
 from knowlab.core.science.attribution.states.encoders import Entity
+from knowlab.core.science.models.hub import Models
+from knowlab.core.specs.base import ModelSource
 
 CONVERSATIONS_AT_ONCE = 256
 DROPPED_FOLDER = "cache/dropped-replies"
@@ -84,11 +90,8 @@ class PromptedWriter:
         budget: int,
         reporter: Reporter,
     ) -> None:
-        self.name, self._model, self._room = (
-            f"the model {named.model}",
-            model,
-            named.reasoning_tokens,
-        )
+        self.name = f"the model {named.model}"
+        self._model, self._room = model, named.reasoning_tokens
         self._replies, self._budget, self._reporter = replies, budget, reporter
         self.dropped: Counter[str] = Counter()
         self._reasons: dict[str, str] = {}
@@ -223,3 +226,23 @@ def _finished(request: Request, reply: str) -> str:
         if request.task == "question"
         else f"Alice: {line}\nBob: I know that one. It is"
     )
+
+
+def open_writer(
+    spec: Passages, settings: Settings, models: Models, replies: Replies, reporter: Reporter
+) -> Writer:
+    """The one that the operator has named: an endpoint, or a local model."""
+    if spec.writer is None:
+        return RuleWriter()
+    named = settings.writers[spec.writer]
+    model: ChatModel
+    if named.base_url:
+        # Importing openai takes half a second, which only this writer needs.
+        from knowlab.core.science.attribution.prompts.writers.endpoint_model import EndpointModel
+
+        model = EndpointModel(named, reporter)
+    else:
+        is_local = settings.model_folder and (settings.model_folder / named.model).is_dir()
+        source = ModelSource(folder=named.model) if is_local else ModelSource(hub=named.model)
+        model = LocalModel(named, source, models, reporter)
+    return PromptedWriter(named, model, replies, spec.max_writer_calls, reporter)
