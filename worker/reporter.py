@@ -142,7 +142,8 @@ class StoreReporter:
         self.write(partial(self._record, series))
 
     def _write_commit(self, files: dict[str, Path], drop: Sequence[str], series: Series) -> None:
-        stamp = files and self.retry(partial(ownership.next_stamp, self.database, self._objects))
+        next_stamp = partial(ownership.next_stamp, self.database, self._objects)
+        stamp = self.retry(next_stamp) if files else ""
         prefix = f"{artifacts.attempt_prefix(*self.lease)}{stamp}/"
         uploads = []
         for path, file in files.items():

@@ -10,7 +10,7 @@ from knowlab.core.basics.errors import NotFound
 from knowlab.core.store import ownership
 from knowlab.core.store.database import Database, now
 from knowlab.core.store.objects import Objects
-from knowlab.core.store.tables import Artifact, Attempt, Sweep
+from knowlab.core.store.tables import Artifact, Attempt, Run, Sweep
 
 SWEEP_RETRY_SECONDS = 20
 LATE_SWEEP_SECONDS = (60, 3600)
@@ -43,6 +43,9 @@ def listed(session: Session, run_id: str, under: str = "") -> Sequence[Artifact]
 def find(session: Session, run_id: str, path: str) -> Artifact:
     if artifact := session.get(Artifact, (run_id, path)):
         return artifact
+    was_dropped = select(Run.checkpoints_dropped_at).where(Run.id == run_id)
+    if path.startswith(f"{CHECKPOINTS}/") and session.scalar(was_dropped):
+        raise NotFound(f"The checkpoints of run {run_id} were dropped")
     raise NotFound(f"Run {run_id} has no artifact {path!r}")
 
 

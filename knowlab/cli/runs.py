@@ -220,7 +220,10 @@ def download(
     path, runs = locate(client, id)
     count = save_artifacts(client, runs, out, under, nested=path.startswith("/experiments"))
     if not count:
-        raise NotFound(f"{id} has no artifacts{f' under {under!r}' if under else ' yet'}")
+        where = f"under {under!r}" if under else "yet"
+        were_dropped = any(run["checkpoints_dropped_at"] for run in runs)
+        cause = "; its checkpoints were dropped" if were_dropped else ""
+        raise NotFound(f"{id} has no artifacts {where}{cause}")
     say(f"{count} file(s) in {out}")
 
 

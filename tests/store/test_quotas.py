@@ -121,6 +121,9 @@ def test_dropped_checkpoints_leave_the_numbers_and_nothing_builds_on_them(servic
     assert service.run(base)["state"] == "succeeded" and service.run(base)["checkpoints_dropped_at"]
     cause = f"checkpoints of run {base} were dropped"
     assert cause in refusal(service.submit, analysis_of(base))
+    assert cause in refusal(
+        service.client.get, f"/runs/{base}/artifacts/checkpoints/step-40/weights"
+    )
     assert cause in refusal(service.client.post, f"/runs/{cancelled}/retry")
     assert service.run(service.submit(BASE)[0])["state"] == "queued"
 
@@ -211,5 +214,6 @@ def test_the_commands_for_storage_and_for_a_member_who_leaves(embedded):
     end(embedded)
     output("users", "set", "member", "--storage-gb", 2.5)
     output("drop-checkpoints", run_id, "--yes")
+    assert "were dropped" in embedded.command("download", run_id, "checkpoints").stderr
     assert json.loads(output("users", "disable", "member", "--json"))["cancelled"] == [queued]
     assert {"1e-06", "2.500", run_id} <= set(output("usage", "member").split())
