@@ -32,13 +32,13 @@ def fetch(spec: SpecFile, changes: Changes = None) -> None:
     from knowlab.cli.spec_files import read_spec
     from knowlab.core.jobs.folders import LocalReporter
     from knowlab.core.jobs.planning import plan
+    from knowlab.core.jobs.registry import NewExperiment
     from knowlab.core.science.models.hub import Models
     from knowlab.core.science.models.prefetch import prefetch
     from knowlab.core.specs.messages import validated
-    from knowlab.core.specs.submitted import NewExperiment
 
     settings, is_whole = _settings(), True
-    runs = plan(validated(NewExperiment, read_spec(spec, changes or [])), _earlier_run)
+    runs = plan(validated(NewExperiment, read_spec(spec, changes or [])), settings, _earlier_run)
     specs = [each for run in runs for each in (run.spec, *run.ancestors)]
     with TemporaryDirectory() as pins:
         for source, found in prefetch(specs, Models(settings, LocalReporter(pins)), settings):

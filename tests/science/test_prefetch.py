@@ -86,3 +86,13 @@ def test_helper_models_tokenizers_and_local_writers_are_fetched_too(hub, tmp_pat
     }
     assert sorted(hub.downloads()) == ["main", "step4"]
     assert (found[Hub.REPOSITORY, "step2"] / "tokenizer.json").exists()
+
+
+def test_a_spec_may_build_on_a_run_of_the_lab(embedded):
+    (probe,) = embedded.submit(
+        {"kind": "probe", "model": {"hub": "lab/absent"}, "encoder": None},
+    )
+    embedded.environment["HF_HUB_OFFLINE"] = "1"
+    spec = experiment({"kind": "attribute", "probe": {"run": probe}, "prompts": ["Paris is in"]})
+    command = embedded.command("fetch", "-", input=str(spec))
+    assert command.returncode == 1 and "lab/absent@main is not in the cache" in command.stderr

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from knowlab.core.basics.errors import JobFailed
-from knowlab.core.basics.settings import Settings
+from knowlab.core.basics.settings import Settings, WriterSettings
 from knowlab.core.science.models.hub import Models
 from knowlab.core.specs.base import ModelSource, RunSpec, Section
 from knowlab.core.specs.revisions import listed, step_in
@@ -36,8 +36,8 @@ def _sources_in(value: object, models: Models, settings: Settings) -> Iterator[M
         fields = dict(value)
         if isinstance(model := fields.get("model"), ModelSource) and fields.get("revisions"):
             fields["model"] = [model.at(name) for name in _revisions(value, model, models)]
-        if isinstance(writer := fields.get("writer"), str):
-            yield from _local_writer(writer, settings)
+        if isinstance(name := fields.get("writer"), str) and name in settings.writers:
+            yield from _local_model(settings.writers[name], settings)
         yield from _sources_in(fields, models, settings)
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
@@ -54,9 +54,7 @@ def _revisions(section: Section, model: ModelSource, models: Models) -> list[str
     ]
 
 
-def _local_writer(name: str, settings: Settings) -> Iterator[ModelSource]:
-    if not (named := settings.writers.get(name)):
-        raise JobFailed("unknown_writer", f"Set KNOWLAB_WRITERS as the workers have it, for {name}")
-    is_in_folder = settings.model_folder and (settings.model_folder / named.model).is_dir()
-    if not named.base_url and not is_in_folder:
-        yield ModelSource(hub=named.model)
+def _local_model(writer: WriterSettings, settings: Settings) -> Iterator[ModelSource]:
+    is_in_folder = settings.model_folder and (settings.model_folder / writer.model).is_dir()
+    if not writer.base_url and not is_in_folder:
+        yield ModelSource(hub=writer.model)
