@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 
@@ -15,6 +16,7 @@ from knowlab.core.basics.errors import Conflict, Invalid, Unavailable
 from knowlab.core.basics.settings import Settings
 from knowlab.core.store import housekeeping, ownership, pool, users
 from knowlab.core.store.database import Database
+from knowlab.core.store.dispatch import Dispatcher
 from knowlab.core.store.objects import objects_of
 from knowlab.core.store.outages import patiently
 from knowlab.core.store.schema import migrate
@@ -50,15 +52,11 @@ class Api:
         self.url = f"http://{local}:{self._socket.getsockname()[1]}"
         self._settings, self.database = settings, prepare(settings)
         self.admin_token = None if is_guest else users.ensure_admin(self.database, settings)
-        self.wakers: list[Callable[[], None]] = []
-        if settings.redis_url:
-            from knowlab.core.store import wakeups
-
-            self.wakers.append(wakeups.publisher(settings.redis_url))
+        self.dispatcher = Dispatcher(self.database, settings)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        app = create_app(self._settings, self.database, self._wake)
+        app = create_app(self._settings, self.database, self.dispatcher.request_pass)
         config = uvicorn.Config(
             app,
             log_config=None,
@@ -70,16 +68,13 @@ class Api:
         thread = threading.Thread(target=server.run, args=[[self._socket]], name="API", daemon=True)
         thread.start()
         housekeeping.start(self.database, objects_of(self._settings), self._settings, stop)
+        self.dispatcher.start(stop)
         try:
             yield
         finally:
             stop.set()
             server.should_exit = True
             thread.join()
-
-    def _wake(self) -> None:
-        for wake in self.wakers:
-            wake()
 
 
 def can_run_jobs() -> bool:
@@ -94,15 +89,30 @@ def require_job_libraries() -> None:
 
 
 @contextmanager
-def running_worker(worker: Worker) -> Iterator[None]:
-    """On the way out, its jobs save their work and go back to the queue."""
-    thread = threading.Thread(target=worker.run, name="Worker", daemon=True)
-    thread.start()
+def running_worker(worker: Worker, api: Api | None = None) -> Iterator[Future[None]]:
+    """From when it is in the pool. On the way out, its jobs save their work and go back in line.
+
+    The future is done once the worker has ended, and what it died of is raised on the way out.
+    """
+    ended: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            worker.run()
+            ended.set_result(None)
+        except Exception as error:
+            ended.set_exception(error)
+        worker.has_joined.set()
+
+    if api and not worker.uses_celery:
+        api.dispatcher.local_workers[worker.name] = worker.hand_over
+    threading.Thread(target=run, name="Worker", daemon=True).start()
     try:
-        yield
+        worker.has_joined.wait()
+        yield ended
     finally:
         worker.drain()
-        thread.join()
+        ended.result()
 
 
 def serve(
@@ -114,9 +124,8 @@ def serve(
     with ExitStack() as stack:
         stack.enter_context(api.running())
         if with_worker:
-            worker = Worker(settings)
-            api.wakers.append(worker.wake)
-            stack.enter_context(running_worker(worker))
+            ended = stack.enter_context(running_worker(Worker(settings), api))
+            ended.add_done_callback(lambda _: ended.exception() and stop.set())
         announce(api)
         stop.wait()
 
@@ -126,10 +135,6 @@ def work(settings: Settings, idle_exit_seconds: float | None = None) -> None:
     idle = math.inf if idle_exit_seconds is None else idle_exit_seconds
     worker = patiently(lambda: Worker(settings, idle_exit_seconds=idle), START_PATIENCE_SECONDS)
     on_stop_signal(worker.drain)
-    if settings.redis_url:
-        from knowlab.worker.celery_app import listen
-
-        listen(settings.redis_url, worker.name, worker.wake)
     worker.run()
 
 
@@ -141,14 +146,15 @@ def check_worker(settings: Settings) -> None:
 
 
 def on_stop_signal(stop: Callable[[], None]) -> None:
-    """The first SIGINT or SIGTERM asks for an orderly stop. A second one is not caught."""
-    signals = (signal.SIGINT, signal.SIGTERM)
+    """SIGINT or SIGTERM asks for an orderly stop, and a SIGINT after that is not caught.
+
+    A second SIGTERM is, since a batch system may signal both a script and what the script signals.
+    """
 
     def handle(*_: object) -> None:
-        for number in signals:
-            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         # From a thread: the interrupted code may hold the very lock that `stop` takes.
         threading.Thread(target=stop).start()
 
-    for number in signals:
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)

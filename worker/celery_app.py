@@ -1,25 +1,18 @@
-"""The Celery worker, whose one task sends this host's devices to the queue."""
+"""For Celery's own tools: `celery -A knowlab.worker.celery_app inspect active`, and Flower."""
 
-import threading
-from collections.abc import Callable
+from typing import Any
 
-from knowlab.core.store import wakeups
+from celery import Celery
+
+from knowlab.core.basics.settings import Settings
+from knowlab.core.store import broker
 
 
-def listen(redis_url: str, name: str, wake: Callable[[], None]) -> None:
-    """In a thread, which leaves signals to the worker, and reconnects for as long as it takes."""
-    app = wakeups.celery_app(redis_url)
-    app.set_default()  # The consumer's thread looks its task up in the default app.
+def _configuration() -> dict[str, Any]:
+    if not (redis_url := Settings().redis_url):
+        raise SystemExit("Set KNOWLAB_REDIS_URL to the lab's Redis")
+    return broker.configuration(redis_url)
 
-    @app.task(name=wakeups.TASK, shared=False)
-    def claim() -> None:
-        wake()
 
-    consumer = app.WorkController(
-        hostname=name,
-        pool_cls="solo",
-        without_mingle=True,
-        without_gossip=True,
-        without_heartbeat=True,
-    )
-    threading.Thread(target=consumer.start, name="Celery", daemon=True).start()
+app = Celery("knowlab", set_as_current=False)
+app.add_defaults(_configuration)

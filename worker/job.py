@@ -23,9 +23,10 @@ from knowlab.core.jobs.reporter import Stopped
 from knowlab.core.store.queue import Ending, Lease, LeaseLost
 from knowlab.worker import attempt, cuda_check
 from knowlab.worker.reporter import StoreReporter
-from knowlab.worker.supervisor import UNUSABLE_GPU
+from knowlab.worker.supervisor import TERMINATED, UNUSABLE_GPU
 
 log = logging.getLogger(__name__)
+STOPPED = Ending("lost", TERMINATED, "The job was ended by SIGTERM")
 
 
 def main() -> NoReturn:
@@ -36,7 +37,7 @@ def main() -> NoReturn:
     logging.getLogger("knowlab.core").setLevel(logging.INFO)
     orders = json.loads(sys.stdin.readline())
     settings, scratch = Settings(**orders["settings"]), Path(orders["scratch"])
-    only_one_ending = threading.Lock()
+    only_one_ending, reporter = threading.Lock(), None
 
     def end(ending: Ending) -> NoReturn:
         only_one_ending.acquire()
@@ -64,13 +65,15 @@ def main() -> NoReturn:
         finally:
             reporter.flush()
     except Exception as error:
-        end(ending_of(error))
+        ending = ending_of(error)
+        # The same signal may have ended a process of its own, such as a compiler, in mid-work.
+        end(STOPPED if reporter and reporter.stop_requested else ending)
     end(Ending("succeeded"))
 
 
 def ending_of(error: Exception) -> Ending:
     if isinstance(error, Stopped):
-        return Ending("lost", "terminated", "The job was ended by SIGTERM")
+        return STOPPED
     if isinstance(error, LeaseLost):
         return Ending("lost", "worker_lost", "Its lease ran out")
     if isinstance(error, Unavailable):

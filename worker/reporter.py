@@ -20,7 +20,7 @@ from knowlab.core.store.events import Series
 from knowlab.core.store.files import StoredFiles
 from knowlab.core.store.objects import objects_of
 from knowlab.core.store.outages import Result, patiently
-from knowlab.core.store.queue import Lease, fenced
+from knowlab.core.store.queue import Lease, fenced, note_progress
 from knowlab.core.store.tables import Attempt, Object, Run
 
 FLUSH_SECONDS = 0.5
@@ -153,8 +153,9 @@ class StoreReporter:
 
         def record(session: Session, run: Run) -> None:
             self._record(series, session, run)
+            note_progress(session, run, uploads)
             artifacts.replace(session, run.id, uploads, drop)
-            run.committed_event, run.lost_attempts = run.last_event, 0
+            run.committed_event = run.last_event
 
         self.write(record)
         # Afterwards, so that no work is lost: a retry goes on from this commit.

@@ -1,31 +1,38 @@
-"""The worker: it offers its devices to the pool, claims runs for them, and supervises each."""
+"""The worker: it offers its devices to the pool, and supervises each run that it is assigned."""
 
 import logging
 import math
 import secrets
 import socket
 import threading
-import time
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sqlalchemy.exc import DBAPIError
 
-from knowlab.core.basics.errors import first_line
+from knowlab.core.basics.errors import Conflict, Unavailable, first_line
 from knowlab.core.basics.settings import Settings
-from knowlab.core.store import housekeeping, pool, queue
+from knowlab.core.jobs.registry import KINDS
+from knowlab.core.store import assignments, housekeeping, pool
+from knowlab.core.store.assignments import Assignment
 from knowlab.core.store.database import Database
+from knowlab.core.store.dispatch import Dispatcher
 from knowlab.core.store.objects import objects_of
 from knowlab.core.store.ownership import require_own_store
-from knowlab.core.store.policy import Device
+from knowlab.core.store.policy import Device, Terms
 from knowlab.core.store.schema import require_current_schema
-from knowlab.worker.hardware import CardLock, find_devices
+from knowlab.worker.devices import Devices
+from knowlab.worker.hardware import find_devices
 from knowlab.worker.scratch import scratch_folder
 from knowlab.worker.supervisor import Supervisor
 
+if TYPE_CHECKING:
+    from knowlab.worker.consumer import Consumer
+
 log = logging.getLogger(__name__)
+SPARE_THREADS = 4
 
 
 class Worker:
@@ -37,119 +44,151 @@ class Worker:
         experiment_id: str | None = None,
         idle_exit_seconds: float = math.inf,
     ) -> None:
-        self._idle_exit_seconds = idle_exit_seconds
-        self._settings, self._experiment_id = settings, experiment_id
+        self._settings, self._idle_exit_seconds = settings, idle_exit_seconds
         self._database = Database(settings)
         require_current_schema(self._database)
         require_own_store(self._database, objects_of(settings))
         self.name = f"{socket.gethostname()}-{secrets.token_hex(2)}"
-        self._devices = find_devices(self.name, settings)
-        self._locks = {device.id: CardLock(device.id) for device in self._devices if device.is_gpu}
-        # A thread's device and slots, for as long as its process may be alive.
-        self._jobs: dict[threading.Thread, tuple[str, int]] = {}
-        self._withdrawn: set[str] = set()
-        self._bell, self._draining = threading.Event(), threading.Event()
-
-    def wake(self) -> None:
-        self._bell.set()
+        self._devices = Devices(find_devices(self.name, settings))
+        self._dispatcher = Dispatcher(self._database, settings)
+        self._consumer = self._consumer_of(settings.redis_url) if settings.redis_url else None
+        self.uses_celery = self._consumer is not None
+        # One on Celery gets no run before its first echo has come back.
+        self._terms = Terms(frozenset(KINDS), experiment_id, self.uses_celery, not self.uses_celery)
+        self._offered: list[Device] | None = None
+        self._scratch = Path()
+        self._fault: Exception | None = None
+        self.has_joined = threading.Event()
+        self._has_news, self._draining = threading.Event(), threading.Event()
 
     def drain(self) -> None:
         """Take no more runs, have the running ones save and go back to the queue, and end."""
         self._draining.set()
-        self._bell.set()
+        self._has_news.set()
+
+    def hand_over(self, assignment: Assignment) -> None:
+        """What Celery's pool does with a task, for a worker without one."""
+        name = assignment.lease.run_id
+        threading.Thread(target=self._attempt, args=[assignment], name=name, daemon=True).start()
 
     def run(self) -> None:
+        """Until it is drained and its runs have saved their work, whatever the cause."""
         settings, stop = self._settings, threading.Event()
-        housekeeping.start(self._database, objects_of(settings), settings, stop)
-        log.info(
-            "Worker %s offers %s",
+        log.info("Worker %s offers %s", self.name, self._devices)
+        with ExitStack() as stack:
+            self._scratch = stack.enter_context(
+                scratch_folder(settings.home / "scratch", self.name)
+            )
+            if self._consumer:
+                self._consumer.start()
+                stack.callback(self._consumer.stop)
+            else:
+                self._dispatcher.local_workers[self.name] = self.hand_over
+            stack.callback(self._leave, stop)
+            housekeeping.start(self._database, objects_of(settings), settings, stop)
+            self._dispatcher.start(stop)
+            self._stay_in_pool()
+        if self._fault:
+            raise self._fault
+        if self._consumer and self._consumer.has_failed:
+            raise Unavailable("Celery's worker has failed; the log above says why")
+
+    def _consumer_of(self, redis_url: str) -> "Consumer":
+        from knowlab.worker.consumer import Consumer  # Celery is slow to import.
+
+        # A task is still ending as its successor begins, and echoes and duplicates need a thread.
+        threads = 2 * self._devices.slots + SPARE_THREADS
+        return Consumer(
+            redis_url,
             self.name,
-            ", ".join(f"{d.name} ({d.slots} slots)" for d in self._devices),
+            KINDS,
+            threads,
+            attempt=self._attempt,
+            on_echo=self._note_echo,
+            on_shutdown=self.drain,
         )
-        is_connected, busy_at = True, time.monotonic()
-        with scratch_folder(settings.home / "scratch", self.name) as scratch:
-            while not self._draining.is_set() or self._jobs:
-                self._bell.clear()
-                try:
-                    self._take_work(scratch)
-                    is_connected = True
-                except DBAPIError as error:
-                    if is_connected:
-                        log.warning("The database is away: %s", first_line(error))
-                    is_connected = False
-                if self._jobs:
-                    busy_at = time.monotonic()
-                elif time.monotonic() - busy_at > self._idle_exit_seconds:
-                    self.drain()
-                self._bell.wait(min(settings.poll_seconds, settings.lease_seconds / 4))
+
+    def _stay_in_pool(self) -> None:
+        settings, is_connected = self._settings, True
+        while True:
+            self._has_news.clear()
+            try:
+                self._check_schema()
+                self._report()
+                is_connected = True
+            except DBAPIError as error:
+                if is_connected:
+                    log.warning("The database is away: %s", first_line(error))
+                is_connected = False
+            if self._devices.idle_seconds > self._idle_exit_seconds:
+                log.info("Ending, after %g s with no work", self._idle_exit_seconds)
+                return
+            if self._draining.is_set() and not self._devices.are_in_use:
+                return
+            self._has_news.wait(min(settings.poll_seconds, settings.lease_seconds / 4))
+
+    def _check_schema(self) -> None:
+        """A lab that has been upgraded must get no more work from older code."""
+        try:
+            require_current_schema(self._database)
+        except Conflict as error:
+            self._fault = error
+            self._draining.set()
+
+    def _report(self) -> None:
+        devices, seconds = self._devices.on_offer(), self._settings.lease_seconds
+        with self._database.writing() as session:
+            row = pool.register(session, self.name, devices, seconds, self._terms)
+            if row.is_draining:
+                self._draining.set()
+            row.is_draining = self._draining.is_set()
+        self.has_joined.set()
+        if self._consumer and not row.is_reachable:
+            self._consumer.echo()
+        elif devices != self._offered:
+            self._dispatcher.request_pass()
+        self._offered = devices
+
+    def _note_echo(self) -> None:
+        with suppress(DBAPIError), self._database.writing() as session:
+            pool.set_reachable(session, [self.name], True)
+        self._dispatcher.request_pass()
+
+    def _leave(self, stop: threading.Event) -> None:
+        self._draining.set()
+        self._devices.wait_until_unused()
         stop.set()
         with suppress(DBAPIError), self._database.writing() as session:
             pool.unregister(session, self.name)
 
-    def _take_work(self, scratch: Path) -> None:
-        devices = [
-            replace(device, is_taken=not self._hold(device))
-            for device in self._devices
-            if device.id not in self._withdrawn
-        ]
+    def _attempt(self, assignment: Assignment) -> None:
+        """The task. It lasts until the attempt has ended."""
+        run_id = assignment.lease.run_id
         try:
-            with self._database.writing() as session:
-                row = pool.register(session, self.name, devices, self._settings.lease_seconds)
-                if row.is_draining:
-                    self._draining.set()
-                row.is_draining = self._draining.is_set()
-            for device in devices:
-                while self._can_take(device) and (
-                    claim := queue.claim(
-                        self._database, device, self._settings.lease_seconds, self._experiment_id
-                    )
+            with self._devices.holding(assignment.device) as device:
+                self._check_schema()
+                if device is None or self._draining.is_set():
+                    assignments.decline(self._database, assignment)
+                elif slots := assignments.take_up(
+                    self._database, assignment, self._settings.lease_seconds
                 ):
-                    self._start(claim, device, scratch)
+                    self._supervise(assignment, device, slots)
+                    self._dispatcher.request_pass()
+        except Exception:
+            log.exception("Run %s is left to go back in line", run_id, extra={"run": run_id})
         finally:
-            for device_id, lock in self._locks.items():
-                if not self._slots_in_use(device_id):
-                    lock.release()
+            self._has_news.set()
 
-    def _hold(self, device: Device) -> bool:
-        return (
-            not device.is_gpu
-            or bool(self._slots_in_use(device.id))
-            or self._locks[device.id].acquire()
-        )
-
-    def _can_take(self, device: Device) -> bool:
-        has_room = not device.is_taken and self._slots_in_use(device.id) < device.slots
-        is_offered = device.id not in self._withdrawn and not self._draining.is_set()
-        return has_room and is_offered and queue.has_ready_runs(self._database)
-
-    def _slots_in_use(self, device_id: str) -> int:
-        return sum(slots for used, slots in list(self._jobs.values()) if used == device_id)
-
-    def _withdraw(self, device_id: str, reason: str) -> None:
-        """Or it would take each run in the queue, and lose it."""
-        log.warning("%s is no longer offered: %s", device_id, reason)
-        self._withdrawn.add(device_id)
-
-    def _start(self, claim: queue.Claim, device: Device, scratch: Path) -> None:
-        run_id, attempt = claim.lease
-        log.info(
-            "Run %s, attempt %d: started on %s", run_id, attempt, device.name, extra={"run": run_id}
-        )
-        folder = scratch / f"{run_id}-{attempt}"
-        withdraw = partial(self._withdraw, device.id)
-        supervisor = Supervisor(
-            self._database, self._settings, claim, device, folder, self._draining, withdraw
-        )
-
-        def supervise() -> None:
-            try:
-                supervisor.run()
-            except Exception:
-                log.exception("Run %s is left to its lease", run_id, extra={"run": run_id})
-            finally:
-                del self._jobs[thread]
-                self._bell.set()
-
-        thread = threading.Thread(target=supervise, name=run_id, daemon=True)
-        self._jobs[thread] = (device.id, claim.slots)
-        thread.start()
+    def _supervise(self, assignment: Assignment, device: Device, slots: int) -> None:
+        run_id, attempt = lease = assignment.lease
+        log.info("Run %s, attempt %d: started on %s", *lease, device.name, extra={"run": run_id})
+        Supervisor(
+            self._database,
+            self._settings,
+            lease,
+            device,
+            slots,
+            self._scratch / f"{run_id}-{attempt}",
+            self._draining,
+            partial(self._devices.withdraw, device.id),
+        ).run()

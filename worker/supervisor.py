@@ -20,7 +20,7 @@ from knowlab.core.store import queue as run_queue
 from knowlab.core.store.database import Database, now
 from knowlab.core.store.outages import is_outage, patiently
 from knowlab.core.store.policy import Device
-from knowlab.core.store.queue import Claim, Ending, LeaseLost
+from knowlab.core.store.queue import Ending, Lease, LeaseLost
 from knowlab.core.store.tables import StopReason
 from knowlab.worker.environment import JOB_DEFAULTS
 
@@ -29,6 +29,9 @@ HEARTBEAT_SECONDS = 0.5
 MAX_LOG_LINES = 100_000
 MAX_LINE_CHARACTERS = 4000
 UNUSABLE_GPU = "unusable_gpu"
+TERMINATED = "terminated"
+# A batch system signals a worker's processes one by one, and may come to the worker last.
+SIGNAL_GAP_SECONDS = 2
 
 
 class Supervisor:
@@ -36,16 +39,17 @@ class Supervisor:
         self,
         database: Database,
         settings: Settings,
-        claim: Claim,
+        lease: Lease,
         device: Device,
+        slots: int,
         scratch: Path,
         draining: threading.Event,
         withdraw_device: Callable[[str], None],
     ) -> None:
         self._database = database
         self._settings = settings
-        self._claim = claim
-        self._device = device
+        self._lease = lease
+        self._device, self._slots = device, slots
         self._scratch, self._draining = scratch, draining
         self._withdraw_device = withdraw_device
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
@@ -56,16 +60,16 @@ class Supervisor:
         self._active_at = self._renewed_at = time.monotonic()
 
     def run(self) -> None:
-        lease, seconds = self._claim.lease, self._settings.outage_seconds
+        lease, seconds = self._lease, self._settings.outage_seconds
         try:
             ending = self._run_process()
             if ending.code == UNUSABLE_GPU:
                 self._withdraw_device(ending.message)
+            if ending.code == TERMINATED and not self._stop_reason:
+                self._draining.wait(SIGNAL_GAP_SECONDS)
             patiently(self._heartbeat, seconds)
-            if ending.outcome == "lost" and self._stop_reason:
-                ending = Ending(self._stop_reason)
-            patiently(lambda: run_queue.finish(self._database, lease, ending), seconds)
-            log.info("Run %s, attempt %d: %s", *lease, ending.outcome, extra={"run": lease.run_id})
+            outcome = patiently(lambda: run_queue.finish(self._database, lease, ending), seconds)
+            log.info("Run %s, attempt %d: %s", *lease, outcome, extra={"run": lease.run_id})
         except LeaseLost:
             log.warning(
                 "Run %s, attempt %d: its lease was lost", *lease, extra={"run": lease.run_id}
@@ -74,7 +78,7 @@ class Supervisor:
 
     def _run_process(self) -> Ending:
         orders = {
-            "lease": self._claim.lease,
+            "lease": self._lease,
             "has_gpu": self._device.is_gpu,
             "scratch": str(self._scratch),
             "settings": self._settings.model_dump(
@@ -145,7 +149,7 @@ class Supervisor:
     def _heartbeat(self) -> None:
         self._unstored_lines += [self._lines.get() for _ in range(self._lines.qsize())]
         with self._database.writing() as session:
-            run = run_queue.fenced(session, self._claim.lease)
+            run = run_queue.fenced(session, self._lease)
             run.lease_expires_at = now(session) + self._settings.lease_seconds
             if self._unstored_lines:
                 events.append(session, run, "log", {"lines": self._unstored_lines})
@@ -173,10 +177,10 @@ class Supervisor:
 
     def _sweep_late_uploads(self) -> None:
         with self._database.writing() as session:
-            artifacts.schedule_sweep_of_attempt(session, *self._claim.lease, was_cut_off=True)
+            artifacts.schedule_sweep_of_attempt(session, *self._lease, was_cut_off=True)
 
     def _environment(self) -> dict[str, str]:
-        threads = str(4 if self._device.is_gpu else self._claim.slots)
+        threads = str(4 if self._device.is_gpu else self._slots)
         device = {
             "CUDA_VISIBLE_DEVICES": self._device.id if self._device.is_gpu else "",
             **dict.fromkeys(
@@ -198,6 +202,6 @@ def _ending_by(exit_status: int) -> Ending:
             "The job was killed by SIGKILL, as happens when the host runs out of memory",
         )
     if exit_status < 0:
-        code = "terminated" if exit_status == -signal.SIGTERM else "crashed"
+        code = TERMINATED if exit_status == -signal.SIGTERM else "crashed"
         return Ending("lost", code, f"The job was ended by {signal.Signals(-exit_status).name}")
     return Ending("failed", "crashed", f"The job exited with status {exit_status}; see its log")

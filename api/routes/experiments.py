@@ -103,7 +103,7 @@ def plan_experiment(service: Service, submitted: Submitted) -> Plan:
     with service.database.reading() as session:
         estimate, state = Estimator(session), pool.read_pool(session)
         for run, _, original in experiments.with_originals(session, planned):
-            on_gpu = state.wants_gpu(run.spec.resources)
+            on_gpu = state.wants_gpu(pool.needs_of(run.spec))
             cost = Estimate(0, 0, "reused") if original else estimate(run.spec, on_gpu)
             shown.append(
                 PlannedRun(

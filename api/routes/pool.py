@@ -36,6 +36,8 @@ def get_pool(service: Service) -> Pool:
             Worker(
                 name=worker.name,
                 is_draining=worker.is_draining,
+                is_reachable=worker.is_reachable,
+                kinds=worker.kinds,
                 devices=[
                     Device(
                         **device,
@@ -64,4 +66,3 @@ def drain_worker(service: Service, name: str) -> None:
         if (worker := session.get(tables.Worker, name)) is None:
             raise NotFound(f"No worker is named {name!r}")
         worker.is_draining = True
-    service.wake_workers()

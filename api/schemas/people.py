@@ -185,6 +185,10 @@ class Worker(Schema):
     """Its host name, and a suffix for each start."""
     is_draining: bool
     """It is handing its runs back, and will then end."""
+    is_reachable: bool
+    """False while no message gets through Redis to it. It is given no runs meanwhile."""
+    kinds: list[str] | None
+    """The kinds of run that it takes."""
     devices: list[Device]
     """What it offers."""
 

@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 from knowlab.core.basics.errors import first_line
 from knowlab.core.basics.proxies import http_client
 from knowlab.core.basics.settings import Settings
-from knowlab.core.store import artifacts, queue
+from knowlab.core.store import artifacts, assignments, queue
 from knowlab.core.store.database import Database, now
 from knowlab.core.store.objects import Objects
 from knowlab.core.store.tables import Run
@@ -19,12 +19,25 @@ WEBHOOK_RETRY_SECONDS = 60
 WEBHOOK_PATIENCE_SECONDS = 24 * 3600
 
 
-def repeat(chore: Callable[[], None], name: str, seconds: float, stop: threading.Event) -> None:
+def interval(settings: Settings) -> float:
+    return min(settings.poll_seconds, settings.lease_seconds / 8)
+
+
+def repeat(
+    chore: Callable[[], None],
+    name: str,
+    seconds: float,
+    stop: threading.Event,
+    sooner: threading.Event | None = None,
+) -> None:
     """Do a chore in a thread of its own, through any outage, until told to stop."""
 
     def loop() -> None:
         last_failure = ""
-        while not stop.wait(seconds):
+        while True:
+            (sooner or stop).wait(seconds)
+            if stop.is_set():
+                return
             try:
                 chore()
                 last_failure = ""
@@ -37,12 +50,17 @@ def repeat(chore: Callable[[], None], name: str, seconds: float, stop: threading
 
 
 def start(database: Database, objects: Objects, settings: Settings, stop: threading.Event) -> None:
-    def schedule() -> None:
+    seconds = interval(settings)
+
+    def watch_queue() -> None:
+        with database.reading() as session:
+            if queue.has_beaten(session, queue.LEASE_PULSE, now(session) - seconds):
+                return  # Another process has just done it.
         queue.reap(database, settings.lease_seconds)
+        assignments.withdraw_overdue(database)
         queue.preempt(database, settings.min_run_seconds)
 
-    seconds = min(settings.poll_seconds, settings.lease_seconds / 8)
-    repeat(schedule, "Scheduling", seconds, stop)
+    repeat(watch_queue, "Watching the queue", seconds, stop)
     repeat(lambda: artifacts.sweep(database, objects), "Sweeping", seconds, stop)
     if url := settings.webhook_url:
         repeat(lambda: notify(database, url), "The webhook", seconds, stop)

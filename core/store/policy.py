@@ -4,21 +4,53 @@ People are ranked by how much they hold now, and then by how much they have used
 divided by their share. GPUs and CPUs are ranked apart. Priority orders one person's own runs.
 """
 
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil
 from typing import Literal, NamedTuple
 
-from knowlab.core.specs.base import Resources
-
 HALF_LIFE_SECONDS = 24 * 3600
 
-Reason = Literal["parent", "no_worker", "never_fits", "quota", "busy", "starting"]
+Reason = Literal[
+    "parent", "no_worker", "never_fits", "unreachable", "quota", "busy", "behind", "starting"
+]
+STARTING = "A worker has room for it, and is taking it up"
 
 
 def decayed(seconds: float, elapsed: float) -> float:
     return float(seconds * 0.5 ** (elapsed / HALF_LIFE_SECONDS))
+
+
+class Needs(NamedTuple):
+    """All that decides where a run can go: its kind, its spec's resources, and the last two."""
+
+    kind: str = ""
+    device: str = "auto"
+    gpu_memory_gb: float | None = None
+    cpu_threads: int | None = None
+    memory_gb: float | None = None
+    """The least that it takes of a host's memory, when on a CPU."""
+    experiment_id: str | None = None
+    """Only if a worker was started for its experiment alone."""
+
+
+class Terms(NamedTuple):
+    """Which runs a worker takes. None is any."""
+
+    kinds: frozenset[str] | None = None
+    experiment_id: str | None = None
+    uses_celery: bool = False
+    is_reachable: bool = True
+
+    def admit(self, needs: Needs) -> bool:
+        has_kind = self.kinds is None or needs.kind in self.kinds
+        return has_kind and self.experiment_id in (None, needs.experiment_id)
+
+
+ANY_RUN = Terms()
+_SMALLEST = Needs(gpu_memory_gb=1e-9, cpu_threads=1)
 
 
 @dataclass(frozen=True)
@@ -33,10 +65,14 @@ class Device:
     is_taken: bool = False
     """Someone is using it outside the queue."""
 
-    def slots_for(self, needs: Resources) -> int:
+    def slots_for(self, needs: Needs) -> int:
         if not self.is_gpu:
             return min(needs.cpu_threads or self.slots, self.slots)
-        return ceil(self.slots * (needs.gpu_memory_gb or self.memory_gb) / self.memory_gb - 1e-9)
+        part = (needs.gpu_memory_gb or self.memory_gb) / self.memory_gb
+        return max(1, ceil(self.slots * part - 1e-9))
+
+    def is_large_enough(self, needs: Needs) -> bool:
+        return ((needs.gpu_memory_gb if self.is_gpu else needs.memory_gb) or 0) <= self.memory_gb
 
     def weight(self, slots: int) -> float:
         return slots / self.slots if self.is_gpu else slots
@@ -52,11 +88,18 @@ class Person(NamedTuple):
 class Waiting(NamedTuple):
     number: int
     owner: str
-    needs: Resources
+    needs: Needs
     priority: int = 0
+
+    @property
+    def turn(self) -> tuple[int, int]:
+        """Among its owner's runs."""
+        return -self.priority, self.number
 
 
 class Running(NamedTuple):
+    """A run that holds room, which it does from the moment that it is assigned."""
+
     run_id: str
     owner: str
     worker: str
@@ -66,6 +109,15 @@ class Running(NamedTuple):
     weight: float
     seconds: float
     is_stopping: bool = False
+    has_started: bool = True
+    memory_gb: float = 0
+
+    @classmethod
+    def assigned(cls, run: Waiting, device: Device) -> "Running":
+        slots = device.slots_for(run.needs)
+        place = (device.worker, device.id, device.is_gpu, slots, device.weight(slots))
+        memory_gb = run.needs.memory_gb or 0
+        return cls("", run.owner, *place, seconds=0, has_started=False, memory_gb=memory_gb)
 
 
 @dataclass(frozen=True)
@@ -75,22 +127,40 @@ class Pool:
     running: list[Running]
     waiting: list[Waiting] = field(default_factory=list)
     """Runs that are ready. Of each person's runs with the same needs, the first is enough."""
-    recent_gpu_gb: float | None = None
-    """The largest GPU of any recent worker. While it restarts, its runs must not fall to a CPU."""
+    terms: Mapping[str, Terms] = field(default_factory=dict)
+    recent_gpus: list[Device] = field(default_factory=list)
+    """Those of workers that left lately. While one restarts, its runs must not fall to a CPU."""
 
-    def suits(self, needs: Resources, device: Device) -> bool:
+    def terms_of(self, device: Device) -> Terms:
+        return self.terms.get(device.worker, ANY_RUN)
+
+    def suits(self, needs: Needs, device: Device) -> bool:
         """Whether the run belongs on this device, once it is free."""
-        if device.is_gpu:
-            return needs.device != "cpu" and (needs.gpu_memory_gb or 0) <= device.memory_gb
-        return not self.wants_gpu(needs)
+        is_right_type = needs.device != "cpu" if device.is_gpu else not self.wants_gpu(needs)
+        return (
+            is_right_type and device.is_large_enough(needs) and self.terms_of(device).admit(needs)
+        )
 
-    def wants_gpu(self, needs: Resources) -> bool:
-        has_one = self._largest_gpu is not None and (needs.gpu_memory_gb or 0) <= self._largest_gpu
-        return needs.device == "gpu" or (needs.device == "auto" and has_one)
+    def wants_gpu(self, needs: Needs) -> bool:
+        if needs.device != "auto":
+            return needs.device == "gpu"
+        return any(self.suits(needs, gpu) for gpu in self._gpus)
 
-    def has_room(self, needs: Resources, device: Device) -> bool:
-        used = self._used_slots[device.worker, device.id]
-        return not device.is_taken and used + device.slots_for(needs) <= device.slots
+    def has_room(self, needs: Needs, device: Device) -> bool:
+        slots, memory_gb = self._room_in_use.get((device.worker, device.id), (0, 0))
+        has_memory = device.is_gpu or memory_gb + (needs.memory_gb or 0) <= device.memory_gb
+        return (
+            has_memory and not device.is_taken and slots + device.slots_for(needs) <= device.slots
+        )
+
+    @cached_property
+    def open_devices(self) -> list[Device]:
+        """Those that a message can reach, and that are not full."""
+        return [
+            device
+            for device in self.devices
+            if self.terms_of(device).is_reachable and self.has_room(_SMALLEST, device)
+        ]
 
     def is_within_quota(self, owner: str) -> bool:
         quota = self.people[owner].quota
@@ -104,17 +174,22 @@ class Pool:
         return round((held + extra) / person.share, 9), (recent + seconds) / person.share
 
     @cached_property
-    def _largest_gpu(self) -> float | None:
-        sizes = [device.memory_gb for device in self.devices if device.is_gpu]
-        return max(filter(None, [*sizes, self.recent_gpu_gb]), default=None)
+    def _gpus(self) -> list[Device]:
+        """One of each size and terms."""
+        gpus = [device for device in (*self.devices, *self.recent_gpus) if device.is_gpu]
+        return list({(gpu.memory_gb, self.terms_of(gpu)): gpu for gpu in gpus}.values())
 
     @cached_property
     def _run_counts(self) -> Counter[str]:
         return Counter(run.owner for run in self.running)
 
     @cached_property
-    def _used_slots(self) -> Counter[tuple[str, str]]:
-        return Counter((run.worker, run.device) for run in self.running for _ in range(run.slots))
+    def _room_in_use(self) -> dict[tuple[str, str], tuple[int, float]]:
+        in_use: dict[tuple[str, str], tuple[int, float]] = {}
+        for run in self.running:
+            slots, memory_gb = in_use.get((run.worker, run.device), (0, 0))
+            in_use[run.worker, run.device] = slots + run.slots, memory_gb + run.memory_gb
+        return in_use
 
     @cached_property
     def _holdings(self) -> dict[tuple[str, bool], tuple[float, float]]:
@@ -131,6 +206,26 @@ def next_run(pool: Pool, device: Device) -> Waiting | None:
     return first if first and pool.has_room(first.needs, device) else None
 
 
+def assign(pool: Pool, devices: Iterable[Device]) -> Iterator[tuple[Waiting, Device]]:
+    """Fill these devices, a run at a time, each choice seeing the ones before it."""
+    lines: dict[tuple[str, Needs], deque[Waiting]] = {}
+    for waiting in sorted(pool.waiting, key=lambda run: run.turn):
+        lines.setdefault((waiting.owner, waiting.needs), deque()).append(waiting)
+
+    def holding(running: list[Running]) -> Pool:
+        return replace(pool, running=running, waiting=[line[0] for line in lines.values() if line])
+
+    pool, devices, is_settled = holding(pool.running), list(devices), False
+    # A run that starts elsewhere may have been all that held up an earlier device.
+    while not is_settled:
+        is_settled = True
+        for device in devices:
+            while pool.has_room(_SMALLEST, device) and (run := next_run(pool, device)):
+                yield run, device
+                lines[run.owner, run.needs].popleft()
+                pool, is_settled = holding([*pool.running, Running.assigned(run, device)]), False
+
+
 def run_to_preempt(pool: Pool, min_run_seconds: float) -> Running | None:
     """A run whose owner, even without it, would rank behind someone who waits for its device.
 
@@ -142,10 +237,12 @@ def run_to_preempt(pool: Pool, min_run_seconds: float) -> Running | None:
     devices = {(device.worker, device.id): device for device in pool.devices}
     for run in pool.running:
         device = devices.get((run.worker, run.device))
-        if run.seconds < min_run_seconds or not device:
+        if not (device and pool.terms_of(device).is_reachable and run.has_started):
+            continue
+        if run.seconds < min_run_seconds:
             continue
         first = _first_in_line(pool, device)
-        if not first or first.owner == run.owner or _can_start(pool, first.needs):
+        if not first or first.owner == run.owner or any(_with_room(pool, first.needs)):
             continue
         held, recent = pool.rank(run.owner, run.is_gpu, extra=-run.weight)
         # The margin keeps two people from trading one device back and forth.
@@ -154,18 +251,27 @@ def run_to_preempt(pool: Pool, min_run_seconds: float) -> Running | None:
     return max(candidates)[1] if candidates else None
 
 
-def why_waiting(pool: Pool, owner: str, needs: Resources) -> tuple[Reason, str]:
+def why_waiting(pool: Pool, owner: str, needs: Needs, is_next: bool) -> tuple[Reason, str]:
+    """`is_next` says that none of the owner's runs with the same needs is ahead of it."""
     if not pool.devices:
         return "no_worker", "No worker is connected"
-    if not any(pool.suits(needs, device) for device in pool.devices):
-        memory = f" with {needs.gpu_memory_gb:g} GB" if needs.gpu_memory_gb else ""
-        lacking = f"a GPU{memory}" if pool.wants_gpu(needs) else "a CPU for jobs"
-        return "never_fits", f"No worker has {lacking}, so it can't start until one joins"
+    if not (suited := [device for device in pool.devices if pool.suits(needs, device)]):
+        return "never_fits", f"No worker has {_lacking(pool, needs)}"
+    if not any(pool.terms_of(device).is_reachable for device in suited):
+        return "unreachable", "No message gets through Redis to a worker that fits it"
     if not pool.is_within_quota(owner):
         return "quota", f"{owner} is at the quota of {pool.people[owner].quota} running at once"
-    if _can_start(pool, needs):
-        return "starting", "A worker has room, and is taking the next run"
-    return "busy", f"Each {'GPU' if pool.wants_gpu(needs) else 'CPU'} that fits it is in use"
+    reason: tuple[Reason, str] = "busy", f"Each {_type_of(pool, needs)} that fits it is in use"
+    for device in _with_room(pool, needs):
+        first = _first_in_line(pool, device)
+        if not first or (is_next and (first.owner, first.needs) == (owner, needs)):
+            return "starting", STARTING
+        if not pool.has_room(first.needs, device):
+            larger = f"a larger run of {first.owner}, which waits for room on {device.worker}"
+            reason = "behind", f"It is behind {larger}"
+        elif reason[0] == "busy":
+            reason = "behind", "It is behind runs that are about to start"
+    return reason
 
 
 def place_in_line(
@@ -185,7 +291,7 @@ def place_in_line(
 
 def _first_in_line(pool: Pool, device: Device) -> Waiting | None:
     firsts: dict[str, Waiting] = {}
-    for run in sorted(pool.waiting, key=lambda run: (-run.priority, run.number)):
+    for run in sorted(pool.waiting, key=lambda run: run.turn):
         if pool.suits(run.needs, device) and pool.is_within_quota(run.owner):
             firsts.setdefault(run.owner, run)
     return min(
@@ -195,7 +301,21 @@ def _first_in_line(pool: Pool, device: Device) -> Waiting | None:
     )
 
 
-def _can_start(pool: Pool, needs: Resources) -> bool:
-    return any(
-        pool.suits(needs, device) and pool.has_room(needs, device) for device in pool.devices
-    )
+def _with_room(pool: Pool, needs: Needs) -> Iterator[Device]:
+    for device in pool.open_devices:
+        if pool.suits(needs, device) and pool.has_room(needs, device):
+            yield device
+
+
+def _type_of(pool: Pool, needs: Needs) -> str:
+    return "GPU" if pool.wants_gpu(needs) else "CPU"
+
+
+def _lacking(pool: Pool, needs: Needs) -> str:
+    having = [device for device in pool.devices if pool.terms_of(device).admit(needs)]
+    if not having:
+        return f"the kind {needs.kind}"
+    memory_gb = needs.gpu_memory_gb if pool.wants_gpu(needs) else needs.memory_gb
+    memory = f" with {memory_gb:.4g} GB of memory" if memory_gb else ""
+    kind = f" and the kind {needs.kind}" if len(having) < len(pool.devices) else ""
+    return f"a {_type_of(pool, needs)}{memory}{kind}"

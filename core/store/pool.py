@@ -3,20 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, and_, case, func, select, update
+from sqlalchemy import SQLColumnExpression, and_, case, func, select, update
 from sqlalchemy.orm import Session
 
-from knowlab.core.specs.base import Resources
+from knowlab.core.specs.base import Resources, RunSpec
 from knowlab.core.store import policy
 from knowlab.core.store.database import now
-from knowlab.core.store.policy import Device, Person, Pool, Running, Waiting
+from knowlab.core.store.policy import Device, Needs, Person, Pool, Running, Terms, Waiting
 from knowlab.core.store.tables import Attempt, Run, User, Worker
 
-IS_READY = and_(Run.state == "queued", Run.is_blocked == False)  # noqa: E712
-_read_needs = lru_cache(maxsize=1024)(Resources.model_validate_json)
+IS_READY = and_(Run.state == "queued", Run.is_blocked == False, Run.assigned_until.is_(None))  # noqa: E712
 
 
 class Wait(NamedTuple):
@@ -26,9 +25,21 @@ class Wait(NamedTuple):
 
 
 def register(
-    session: Session, name: str, devices: Sequence[Device], lease_seconds: float
+    session: Session,
+    name: str,
+    devices: Sequence[Device],
+    lease_seconds: float,
+    terms: Terms = policy.ANY_RUN,
 ) -> Worker:
-    worker = session.get(Worker, name) or Worker(name=name, is_draining=False)
+    """The terms are those of its first call."""
+    worker = session.get(Worker, name) or Worker(
+        name=name,
+        is_draining=False,
+        kinds=None if terms.kinds is None else sorted(terms.kinds),
+        experiment_id=terms.experiment_id,
+        uses_celery=terms.uses_celery,
+        is_reachable=terms.is_reachable,
+    )
     worker.devices = [asdict(device) for device in devices]
     worker.expires_at = now(session) + lease_seconds
     session.add(worker)
@@ -38,6 +49,11 @@ def register(
 def unregister(session: Session, name: str) -> None:
     """Its row stays for a day, as the record that the pool has such devices."""
     session.execute(update(Worker).where(Worker.name == name).values(expires_at=now(session)))
+
+
+def set_reachable(session: Session, names: Sequence[str], is_reachable: bool) -> None:
+    on_celery = update(Worker).where(Worker.name.in_(names), Worker.uses_celery)
+    session.execute(on_celery.values(is_reachable=is_reachable))
 
 
 def live_workers(session: Session) -> Sequence[Worker]:
@@ -62,77 +78,134 @@ def read_pool(session: Session) -> Pool:
             )
         )
     }
-    workers = session.scalars(select(Worker)).all()
-    devices = [
-        Device(**device)
-        for worker in workers
-        if worker.expires_at > time and not worker.is_draining
-        for device in worker.devices
-    ]
-    running = [
-        Running(
-            a.run_id,
-            a.owner,
-            a.worker,
-            a.device,
-            a.is_gpu,
-            a.slots,
-            a.weight,
-            time - a.started_at,
-            bool(stop),
+    devices, recent_gpus, terms = [], [], {}
+    for worker in session.execute(select(*Worker.__table__.columns).order_by(Worker.name)):
+        its_devices = [Device(**device) for device in worker.devices]
+        if worker.expires_at > time and not worker.is_draining:
+            devices += its_devices
+        elif worker.experiment_id is None:
+            recent_gpus += [device for device in its_devices if device.is_gpu]
+        else:
+            continue
+        kinds = None if worker.kinds is None else frozenset(worker.kinds)
+        terms[worker.name] = Terms(
+            kinds, worker.experiment_id, worker.uses_celery, worker.is_reachable
         )
-        for a, stop in session.execute(
-            select(Attempt, Run.stop_reason)
-            .join(Run, Run.id == Attempt.run_id)
-            .where(Attempt.ended_at.is_(None))
-        )
-    ]
-    gpus = [device for worker in workers for device in worker.devices if device["is_gpu"]]
-    return Pool(people, devices, running, [], max((gpu["memory_gb"] for gpu in gpus), default=None))
+    # In this order, a run that is taken up meanwhile is seen twice, and not missed.
+    running = _assigned(session) | _started(session)
+    return Pool(people, devices, list(running.values()), [], terms, recent_gpus)
 
 
-def with_waiting(session: Session, pool: Pool, *conditions: ColumnElement[bool]) -> Pool:
-    group = (Run.owner, Run.needs, Run.priority)
-    firsts = session.execute(
-        select(func.min(Run.number), *group).where(IS_READY, *conditions).group_by(*group)
-    )
-    waiting = [
-        Waiting(number, owner, _read_needs(needs), priority)
-        for number, owner, needs, priority in firsts
-    ]
-    return replace(pool, waiting=waiting)
+def with_waiting(session: Session, pool: Pool, depth: int = 1) -> Pool:
+    """With the first `depth` of each person's ready runs that have the same needs and priority."""
+    group = _group(pool)
+    if depth == 1:
+        query = select(func.min(Run.number), *group).where(IS_READY).group_by(*group)
+    else:
+        turn = func.row_number().over(partition_by=group, order_by=Run.number).label("turn")
+        line = select(Run.number, *group, turn).where(IS_READY).subquery()
+        query = select(*list(line.columns)[:-1]).where(line.c.turn <= depth)
+    return replace(pool, waiting=[_waiting(*row) for row in session.execute(query)])
+
+
+def needs_of(spec: RunSpec) -> Needs:
+    return _needs(spec.kind, spec.resources.model_dump_json(), None, None)
 
 
 def waits(session: Session, runs: Sequence[Run]) -> dict[str, Wait]:
     """For each of these runs that is queued, its place and why it waits."""
-    queued = [run for run in runs if run.state == "queued"]
-    found = {
-        run.id: Wait(None, "parent", f"It waits for run {run.parent_id}")
-        for run in queued
-        if run.is_blocked
-    }
-    if not (ready := [run for run in queued if not run.is_blocked]):
+    found, ready = {}, {}
+    for run in runs:
+        if run.state != "queued":
+            continue
+        if run.is_blocked:
+            found[run.id] = Wait(None, "parent", f"It waits for run {run.parent_id}")
+        else:
+            # Unless the line has it, it has been assigned.
+            found[run.id], ready[run.number] = Wait(None, "starting", policy.STARTING), run.id
+    if not ready:
         return found
     pool = read_pool(session)
     # Runs before and after those that are asked about need only be counted.
-    low, high = min(run.number for run in ready), max(run.number for run in ready)
+    low, high = min(ready), max(ready)
     clamped = case((Run.number < low, low - 1), (Run.number > high, high + 1), else_=Run.number)
-    group = (Run.owner, Run.needs, Run.priority, clamped.label("clamped"))
-    counts = select(*group, func.count()).where(IS_READY).group_by(*group)
+    group = _group(pool)
+    rows = session.execute(
+        select(func.count(), func.min(Run.number), *group)
+        .where(IS_READY)
+        .group_by(*group, clamped)
+        .order_by(Run.priority.desc(), func.min(Run.number))
+    )
     totals: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
-    own_ahead = {}
-    for owner, stated, _, number, count in session.execute(
-        counts.order_by(Run.priority.desc(), "clamped")
-    ):
-        total = totals[pool.wants_gpu(_read_needs(stated))]
-        own_ahead[number] = total[owner]
-        total[owner] += count
-    for run in ready:
-        needs = _read_needs(run.needs)
-        is_gpu = pool.wants_gpu(needs)
-        reason, message = policy.why_waiting(pool, run.owner, needs)
-        place = policy.place_in_line(
-            pool, run.owner, own_ahead.get(run.number, 0), is_gpu, totals[is_gpu]
-        )
-        found[run.id] = Wait(None if reason == "never_fits" else place, reason, message)
+    firsts: dict[tuple[str, Needs], Waiting] = {}
+    asked, wants_gpu = [], cache(pool.wants_gpu)
+    for count, *row in rows:
+        waiting = _waiting(*row)
+        first = firsts.setdefault((waiting.owner, waiting.needs), waiting)
+        total = totals[wants_gpu(waiting.needs)]
+        if waiting.number in ready:
+            asked.append((waiting, waiting is first, total[waiting.owner]))
+        total[waiting.owner] += count
+    why = cache(partial(policy.why_waiting, replace(pool, waiting=list(firsts.values()))))
+    for (number, owner, needs, _), is_next, own_ahead in asked:
+        reason, message = why(owner, needs, is_next)
+        is_gpu = wants_gpu(needs)
+        place = policy.place_in_line(pool, owner, own_ahead, is_gpu, totals[is_gpu])
+        found[ready[number]] = Wait(None if reason == "never_fits" else place, reason, message)
     return found
+
+
+def _assigned(session: Session) -> dict[str, Running]:
+    query = select(Run.id, Run.owner, Run.assignment, Run.memory_gb)
+    return {
+        id: Running(id, owner, **room, seconds=0, has_started=False, memory_gb=memory_gb or 0)
+        for id, owner, room, memory_gb in session.execute(query.where(Run.assigned_until > 0))
+    }
+
+
+def _started(session: Session) -> dict[str, Running]:
+    query = select(
+        *(Attempt.run_id, Attempt.owner, Attempt.worker, Attempt.device),
+        *(Attempt.is_gpu, Attempt.slots, Attempt.weight),
+        (now(session) - Attempt.started_at).label("seconds"),
+        Run.stop_reason.is_not(None).label("is_stopping"),
+        func.coalesce(Run.memory_gb, 0).label("memory_gb"),
+    )
+    rows = session.execute(
+        query.join(Run, Run.id == Attempt.run_id).filter(Attempt.ended_at.is_(None))
+    )
+    return {row["run_id"]: Running(**row) for row in rows.mappings()}
+
+
+def _group(pool: Pool) -> list[SQLColumnExpression[Any]]:
+    """What `_waiting` takes after the number. Runs that agree in these start in order."""
+    group: list[SQLColumnExpression[Any]] = [
+        Run.owner,
+        Run.kind,
+        Run.needs,
+        Run.memory_gb,
+        Run.priority,
+    ]
+    if served := [terms.experiment_id for terms in pool.terms.values() if terms.experiment_id]:
+        group.append(case((Run.experiment_id.in_(served), Run.experiment_id)).label("served"))
+    return group
+
+
+def _waiting(
+    number: int,
+    owner: str,
+    kind: str,
+    resources: str,
+    memory_gb: float | None,
+    priority: int,
+    experiment_id: str | None = None,
+) -> Waiting:
+    return Waiting(number, owner, _needs(kind, resources, memory_gb, experiment_id), priority)
+
+
+@lru_cache(maxsize=1024)
+def _needs(kind: str, resources: str, memory_gb: float | None, experiment_id: str | None) -> Needs:
+    stated = Resources.model_validate_json(resources)
+    return Needs(
+        kind, stated.device, stated.gpu_memory_gb, stated.cpu_threads, memory_gb, experiment_id
+    )

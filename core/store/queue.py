@@ -1,27 +1,23 @@
-"""Claims and leases: the changes of state that workers make."""
+"""Leases: what an attempt holds from its start to its end."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from knowlab.core.basics.version import source_hash
 from knowlab.core.store import artifacts, events, policy, pool, runs
+from knowlab.core.store.artifacts import Upload
 from knowlab.core.store.database import Database, now
-from knowlab.core.store.policy import Device
-from knowlab.core.store.tables import Attempt, Outcome, Pulse, Run, User, Worker
+from knowlab.core.store.tables import Artifact, Attempt, Outcome, Pulse, Run, User, Worker
 
 MAX_LOST_ATTEMPTS = 3
+LEASE_PULSE, PASS_PULSE = 1, 2
 
 
 class Lease(NamedTuple):
     run_id: str
     attempt: int
-
-
-class Claim(NamedTuple):
-    lease: Lease
-    slots: int
 
 
 class Ending(NamedTuple):
@@ -32,47 +28,6 @@ class Ending(NamedTuple):
 
 class LeaseLost(Exception):
     """The run has been given to another attempt, has ended, or is gone."""
-
-
-def claim(
-    database: Database, device: Device, lease_seconds: float, experiment_id: str | None = None
-) -> Claim | None:
-    with database.changing_queue() as session:
-        scope = [Run.experiment_id == experiment_id] if experiment_id else []
-        chosen = policy.next_run(
-            pool.with_waiting(session, pool.read_pool(session), *scope), device
-        )
-        if chosen is None:
-            return None
-        run = session.get_one(Run, chosen.number, with_for_update=True)
-        run.attempt, run.progress = run.attempt + 1, None
-        run.started_at = run.started_at or now(session)
-        run.lease_expires_at = now(session) + lease_seconds
-        if run.attempt > 1:
-            events.rewind(session, run)
-        runs.set_state(session, run, "running")
-        slots = device.slots_for(chosen.needs)
-        session.add(
-            Attempt(
-                run_id=run.id,
-                number=run.attempt,
-                owner=run.owner,
-                worker=device.worker,
-                device=device.id,
-                is_gpu=device.is_gpu,
-                slots=slots,
-                weight=device.weight(slots),
-                source_hash=source_hash(),
-                started_at=now(session),
-            )
-        )
-        return Claim(Lease(run.id, run.attempt), slots)
-
-
-def has_ready_runs(database: Database) -> bool:
-    """Lets an idle worker poll without taking the pool's lock."""
-    with database.reading() as session:
-        return session.scalar(select(Run.number).where(pool.IS_READY).limit(1)) is not None
 
 
 def fenced(session: Session, lease: Lease) -> Run:
@@ -86,22 +41,36 @@ def fenced(session: Session, lease: Lease) -> Run:
     return run
 
 
-def finish(database: Database, lease: Lease, ending: Ending) -> None:
+def note_progress(session: Session, run: Run, uploads: Sequence[Upload]) -> None:
+    """Before a commit. Only something new forgives earlier losses, or a job could loop for ever."""
+    if run.lost_attempts:
+        stored = select(Artifact.path, Artifact.sha256).where(Artifact.run_id == run.id)
+        known = set(session.execute(stored).tuples())
+        if any((upload.path, upload.sha256) not in known for upload in uploads):
+            run.lost_attempts = 0
+
+
+def finish(database: Database, lease: Lease, ending: Ending) -> Outcome:
     with database.changing_queue() as session:
-        _end_attempt(session, fenced(session, lease), ending)
+        return _end_attempt(session, fenced(session, lease), ending)
+
+
+def has_beaten(session: Session, pulse: int, since: float) -> bool:
+    """Whether any process has done that chore since then."""
+    return (session.scalar(select(Pulse.checked_at).where(Pulse.id == pulse)) or 0) > since
 
 
 def reap(database: Database, lease_seconds: float) -> None:
     """Take back the runs whose leases have run out."""
     with database.changing_queue() as session:
         time, is_running = now(session), Run.state == "running"
-        pulse = session.get(Pulse, 1)
+        pulse = session.get(Pulse, LEASE_PULSE)
         if pulse and time - pulse.checked_at > lease_seconds / 2:
             # Nobody could renew while the database was away, so all get one more lease.
             session.execute(
                 update(Run).where(is_running).values(lease_expires_at=time + lease_seconds)
             )
-        session.merge(Pulse(id=1, checked_at=time))
+        session.merge(Pulse(id=LEASE_PULSE, checked_at=time))
         expired = select(Run).where(is_running, Run.lease_expires_at < time).with_for_update()
         for run in session.scalars(expired).all():
             _end_attempt(
@@ -111,15 +80,15 @@ def reap(database: Database, lease_seconds: float) -> None:
 
 
 def preempt(database: Database, min_run_seconds: float) -> None:
-    if not has_ready_runs(database):
-        return
     with database.changing_queue() as session:
         state = pool.with_waiting(session, pool.read_pool(session))
         if chosen := policy.run_to_preempt(state, min_run_seconds):
             runs.find(session, chosen.run_id, lock=True).stop_reason = "preempted"
 
 
-def _end_attempt(session: Session, run: Run, ending: Ending) -> None:
+def _end_attempt(session: Session, run: Run, ending: Ending) -> Outcome:
+    if ending.outcome == "lost" and run.stop_reason:
+        ending = Ending(run.stop_reason)  # It was told to stop, so however it went, it did right.
     attempt = session.get_one(Attempt, (run.id, run.attempt))
     attempt.ended_at = now(session)
     attempt.outcome = ending.outcome
@@ -145,6 +114,7 @@ def _end_attempt(session: Session, run: Run, ending: Ending) -> None:
         runs.set_state(session, run, "failed", {"code": ending.code, "message": message})
     else:
         runs.set_state(session, run, "queued")
+    return ending.outcome
 
 
 def _charge(user: User, attempt: Attempt, time: float) -> None:

@@ -65,6 +65,7 @@ def spec_condition(session: Session, text: str) -> ColumnElement[bool]:
 def set_state(session: Session, run: Run, state: State, error: Object | None = None) -> None:
     """The caller holds the pool's lock and the run's. Dependants follow their parent."""
     run.state, run.error, run.stop_reason = state, error, None
+    run.assignment = run.assigned_until = None
     run.finished_at = run.notify_at = now(session) if state in ENDED else None
     events.append(session, run, "state", {"state": state, "error": error})
     if state not in ENDED:

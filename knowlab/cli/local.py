@@ -33,9 +33,9 @@ def run_here(
         upload_named_files(client, spec, spec_folder)
         experiment_id = _submit_or_resume(client, spec, out)
         path = f"/experiments/{experiment_id}"
-        with running_worker(Worker(settings, experiment_id)):
+        with running_worker(Worker(settings, experiment_id), api) as worker:
             try:
-                runs = watch(client, path)
+                runs = watch(client, path, worker)
             except KeyboardInterrupt:
                 say("Saving checkpoints ...")
                 raise

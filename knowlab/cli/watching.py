@@ -1,20 +1,25 @@
 """Progress bars for runs."""
 
 import time
+from concurrent.futures import Future
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from knowlab.cli.output import Json, plain, say, status
 from knowlab.client import ENDED, RECONNECT_SECONDS, Client
-from knowlab.core.basics.errors import KnowlabError
+from knowlab.core.basics.errors import Conflict, KnowlabError, Unavailable
 
 MOST_BARS = 20
 LINE_SECONDS = 15
+WAITS_FOR_A_WORKER = ("no_worker", "never_fits", "unreachable")
 
 
-def watch(client: Client, path: str) -> list[Json]:
-    """The runs at a run's or an experiment's path, once all have ended."""
+def watch(client: Client, path: str, only_worker: Future[None] | None = None) -> list[Json]:
+    """The runs at a run's or an experiment's path, once all have ended.
+
+    `only_worker` is the end of the one worker that will ever take them, if there is such a one.
+    """
     console = Console(stderr=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -32,6 +37,8 @@ def watch(client: Client, path: str) -> list[Json]:
     ) as progress:
         while True:
             runs = _read(client, path)
+            if only_worker:
+                _require_hope(runs, only_worker)
             is_many = len(runs) > MOST_BARS
             for run in runs:
                 step = run["progress"] or {"done": 0, "total": 1}
@@ -49,13 +56,28 @@ def watch(client: Client, path: str) -> list[Json]:
                 # A log file gets a line for each change of state, and now and then one of progress.
                 state, at = said.get(run["id"], ("queued", 0))
                 is_due = run["state"] == "running" and time.monotonic() - at > LINE_SECONDS
-                if not console.is_terminal and (is_due or state != run["state"]):
+                if not console.is_terminal and (is_due or state != _state_of(run)):
                     say(f"{run['label']}: {status(run)}")
-                    said[run["id"]] = (run["state"], time.monotonic())
+                    said[run["id"]] = (_state_of(run), time.monotonic())
             progress.refresh()
             if all(run["state"] in ENDED for run in runs):
                 return runs
             time.sleep(0.5 + len(runs) / 200)
+
+
+def _state_of(run: Json) -> str:
+    """A wait that no turn in the line will end is a state of its own."""
+    reason = run["waiting"] and run["waiting"]["reason"]
+    return str(reason if reason in WAITS_FOR_A_WORKER else run["state"])
+
+
+def _require_hope(runs: list[Json], only_worker: Future[None]) -> None:
+    if only_worker.done():
+        only_worker.result()
+        raise Unavailable("The worker has ended before the runs")
+    for run in runs:
+        if _state_of(run) in WAITS_FOR_A_WORKER:
+            raise Conflict(f"{run['label']} can't run on this host: {run['waiting']['message']}")
 
 
 def _read(client: Client, path: str) -> list[Json]:

@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import httpx
-from redis import Redis
 
 from tests.support import ROOT, experiment, train, until
 from tests.support.service import Lab
@@ -17,9 +16,7 @@ def test_a_run_goes_through_postgres_redis_celery_and_s3(postgres, redis, s3, tm
     # Polling is so rare that only a Celery message can start the run.
     with Lab(tmp_path, postgres, redis, s3) as lab:
         worker = lab.start("worker", "worker", poll_seconds=3600, lease_seconds=14_400)
-        until(
-            lambda: lab.client.get("/pool")["workers"] and Redis.from_url(redis.url).pubsub_numpat()
-        )
+        until(lambda: lab.client.get("/pool")["workers"])
         assert lab.start("check", "worker", "--check").wait() == 0
         submitted = lab.client.submit(
             experiment(train(name="base"), {"kind": "checkpoint_eval", "model": {"run": "base"}})

@@ -16,6 +16,7 @@ from knowlab.core.store.objects import objects_of
 from knowlab.core.store.queue import LeaseLost
 from knowlab.core.store.schema import migrate
 from knowlab.core.store.tables import Pulse, Run, Table
+from knowlab.servers import running_worker
 from knowlab.worker.service import Worker
 from tests.support import experiment, train, until
 from tests.support.service import CPU, Service
@@ -47,25 +48,22 @@ def test_the_migrations_make_the_tables(service):
         )
 
 
-def test_another_schema_version_is_refused(service):
+def change_schema(service, worker_ended):
     with service.database.writing() as session:
         session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    until(worker_ended.done)
+
+
+def test_another_schema_version_ends_a_worker_and_is_refused(service):
+    with (
+        pytest.raises(Conflict, match="has schema 9999"),
+        running_worker(Worker(service.settings)) as ended,
+    ):
+        change_schema(service, ended)
     with pytest.raises(Conflict, match="has schema 9999"):
         Worker(service.settings)
     with pytest.raises(Conflict, match="newer knowlab"):
         migrate(service.database)
-
-
-def test_racing_claimers_break_no_quota_and_share_no_run(service):
-    for name in "ab":
-        service.submit(train(sweep={"seed": list(range(30))}), by=service.member(name, quota=2))
-    with ThreadPoolExecutor(12) as threads:
-        for _ in range(4):
-            leases = list(filter(None, threads.map(lambda _: service.claim(), range(12))))
-            assert sorted(service.run(lease.run_id)["owner"] for lease in set(leases)) == list(
-                "aabb"
-            )
-            list(threads.map(service.finish, leases))
 
 
 def test_a_queued_run_says_its_place_and_why_it_waits(service):
@@ -133,16 +131,28 @@ def test_an_upload_that_lands_after_its_attempt_has_ended_is_swept(service):
     until(lambda: not service.objects())
 
 
-def test_three_losses_fail_a_run_but_preemptions_and_losses_before_a_commit_do_not_count(service):
+def test_three_losses_fail_a_run_unless_it_commits_something_new_or_was_told_to_stop(service):
     (run_id,) = service.submit()
     lost = ("lost", "killed", "It was killed")
-    for ending in (lost, lost, None, ("preempted",), ("drained",), lost):
-        lease = service.claim()
-        if not ending:
-            (job := service.reporter(lease)).commit()
-            job.flush()
-        service.finish(lease, *ending or lost)
+    for ending, files in [
+        (lost, {}),
+        (lost, {"a.json": 1}),
+        (lost, {}),
+        (lost, {"a.json": 2}),
+        (("preempted",), {}),
+        (("drained",), {"a.json": 2}),
+        (lost, {}),
+    ]:
+        job = service.reporter(lease := service.claim())
+        job.commit(*(stage_json(job, path, value) for path, value in files.items()))
+        job.flush()
+        service.finish(lease, *ending)
         assert service.run(run_id)["state"] == "queued"
+
+    service.claim()  # Its worker is killed while the job saves its work.
+    with service.database.writing() as session:
+        session.execute(update(Run).values(stop_reason="drained", lease_expires_at=0))
+    assert until(lambda: service.run(run_id)["state"] != "running")
     service.finish(service.claim(), *lost)
     assert service.run(run_id)["error"] == {
         "code": "killed",

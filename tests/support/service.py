@@ -13,7 +13,7 @@ import psutil
 
 from knowlab import Client
 from knowlab.core.basics.settings import Settings
-from knowlab.core.store import pool, queue
+from knowlab.core.store import assignments, policy, pool, queue
 from knowlab.core.store.database import Database
 from knowlab.core.store.objects import objects_of
 from knowlab.core.store.policy import Device
@@ -67,17 +67,24 @@ class Service:
     @contextmanager
     def worker(self, **settings):
         worker = Worker(self.settings.model_copy(update=settings))
-        self._api.wakers.append(worker.wake)
-        with running_worker(worker):
+        with running_worker(worker, self._api):
             yield worker
 
-    def offer(self, *devices):
+    def offer(self, *devices, **terms):
         with self.database.writing() as session:
-            pool.register(session, devices[0].worker, devices, 3600)
+            pool.register(session, devices[0].worker, devices, 3600, policy.Terms(**terms))
+
+    def assign(self, device=CPU, seconds=3600):
+        """The device's next run, with no message sent."""
+        with self.database.changing_queue() as session:
+            run = policy.next_run(pool.with_waiting(session, pool.read_pool(session)), device)
+            return run and assignments.keep_room(session, [(run, device)], seconds)[0]
 
     def claim(self, device=CPU, lease_seconds=3600):
-        claim = queue.claim(self.database, device, lease_seconds)
-        return claim and claim.lease
+        """The lease of the device's next run, for a test that plays its job."""
+        if assignment := self.assign(device):
+            assert assignments.take_up(self.database, assignment, lease_seconds)
+        return assignment and assignment.lease
 
     def finish(self, lease, *ending):
         queue.finish(self.database, lease, queue.Ending(*ending or ["succeeded"]))

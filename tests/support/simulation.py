@@ -6,15 +6,14 @@ from itertools import count
 
 import numpy as np
 
-from knowlab.core.specs.base import Resources
 from knowlab.core.store import policy
-from knowlab.core.store.policy import Device, Person, Pool, Running, Waiting
+from knowlab.core.store.policy import Device, Needs, Person, Pool, Running, Waiting
 
 HOUR = 3600
 MIN_RUN_SECONDS = 600
 TICK_SECONDS = 120
 GPUS = [Device("host", str(number), "GPU", True, 80, 1) for number in range(16)]
-NEEDS = Resources()
+NEEDS = Needs()
 
 
 @dataclass

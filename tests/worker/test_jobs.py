@@ -134,7 +134,7 @@ def test_running_out_of_memory_or_disk_is_named():
 
 def test_the_api_and_the_worker_never_import_torch():
     code = (
-        "import sys, knowlab.servers, knowlab.cli.local, knowlab.worker.celery_app; "
+        "import sys, knowlab.servers, knowlab.cli.local, knowlab.worker.consumer; "
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

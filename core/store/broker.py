@@ -1,0 +1,62 @@
+"""Celery on Redis: the settings that senders, workers and tools share, and the messages.
+
+Each worker has a queue of its own. A task is acknowledged when it starts, because Redis would
+deliver a long one again while it waited for a late acknowledgement. The lease does that work.
+"""
+
+from typing import Any
+
+from celery import Celery
+from kombu import Exchange, Queue
+
+from knowlab.core.store.assignments import Assignment
+
+ECHO_TASK = "worker.echo"
+"""A worker sends it to itself, to learn that its queue works."""
+QUEUE_EXPIRY_SECONDS = 60
+
+
+def configuration(redis_url: str) -> dict[str, Any]:
+    return {
+        "broker_url": redis_url,
+        # CELERY_BROKER_URL, set for some other program, would win over `broker_url` alone.
+        "broker_read_url": redis_url,
+        "broker_write_url": redis_url,
+        "broker_connection_max_retries": None,
+        "broker_connection_retry_on_startup": True,
+        "broker_channel_error_retry": True,
+        "broker_transport_options": {
+            "socket_connect_timeout": 2,
+            "socket_timeout": 5,
+            "max_retries": 0,
+            "health_check_interval": 5,
+        },
+        "task_ignore_result": True,
+        "task_publish_retry": False,
+        "worker_prefetch_multiplier": 0,
+        "worker_enable_prefetch_count_reduction": False,
+        "worker_send_task_events": True,
+    }
+
+
+def celery_app(redis_url: str) -> Celery:
+    return Celery("knowlab", set_as_current=False, changes=configuration(redis_url))
+
+
+def task_name(kind: str) -> str:
+    return f"knowlab.{kind}"
+
+
+def queue_of(worker: str) -> Queue:
+    """Redis forgets it soon after its worker has gone."""
+    name = f"knowlab.worker.{worker}"
+    return Queue(name, Exchange(name), name, expires=QUEUE_EXPIRY_SECONDS)
+
+
+def send(app: Celery, assignment: Assignment) -> None:
+    arguments = (*assignment.lease, assignment.device)
+    app.send_task(task_name(assignment.kind), arguments, queue=queue_of(assignment.worker))
+
+
+def echo(app: Celery, worker: str) -> None:
+    app.send_task(ECHO_TASK, queue=queue_of(worker))

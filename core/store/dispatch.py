@@ -1,0 +1,72 @@
+"""A process's passes of the policy, and the sending of what they assign."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from knowlab.core.basics.settings import Settings
+from knowlab.core.store import assignments, housekeeping, queue
+from knowlab.core.store.assignments import Assignment
+from knowlab.core.store.database import Database, now
+from knowlab.core.store.policy import Terms
+from knowlab.core.store.tables import Pulse
+
+TAKE_UP_SECONDS = 5
+Send = Callable[[Assignment], object]
+
+
+class Dispatcher:
+    """It assigns runs only to workers that it can send them to: its process's, and Celery's."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        self._interval = housekeeping.interval(settings)
+        self._take_up_seconds = min(TAKE_UP_SECONDS, settings.lease_seconds / 2)
+        self._is_wanted = threading.Event()
+        self.local_workers: dict[str, Send] = {}
+        self._send_by_celery: Send | None = None
+        if settings.redis_url:
+            from knowlab.core.store import broker  # Celery is slow to import.
+
+            self._send_by_celery = partial(broker.send, broker.celery_app(settings.redis_url))
+
+    def start(self, stop: threading.Event) -> None:
+        housekeeping.repeat(self.make_pass, "Assigning runs", self._interval, stop, self._is_wanted)
+
+    def request_pass(self) -> None:
+        """After the commit of whatever may let a run start. It neither waits nor fails."""
+        self._is_wanted.set()
+
+    def make_pass(self) -> None:
+        age_seconds = 0 if self._is_wanted.is_set() else self._interval
+        self._is_wanted.clear()
+        local = dict(self.local_workers)
+        made = self._assign(local, age_seconds) if local or self._send_by_celery else []
+        for index, assignment in enumerate(made):
+            send = local.get(assignment.worker, self._send_by_celery)
+            assert send
+            try:
+                send(assignment)
+            except Exception:
+                assignments.withdraw_unsent(self._database, made[index:])
+                raise
+
+    def _assign(self, local: dict[str, Send], age_seconds: float) -> list[Assignment]:
+        """For Celery's workers, any process's pass will do that began at most this long ago.
+
+        So 200 attempts that end together cause a few passes, and 200 idle workers no more than one.
+        """
+
+        def can_send_to(worker: str, terms: Terms) -> bool:
+            return worker in local or (terms.uses_celery and self._send_by_celery is not None)
+
+        with self._database.reading() as session:
+            since = now(session) - age_seconds
+            if not local and queue.has_beaten(session, queue.PASS_PULSE, since):
+                return []
+        with self._database.changing_queue() as session:
+            if not local and queue.has_beaten(session, queue.PASS_PULSE, since):
+                return []
+            if self._send_by_celery:
+                session.merge(Pulse(id=queue.PASS_PULSE, checked_at=now(session)))
+            return assignments.assign(session, can_send_to, self._take_up_seconds)
