@@ -19,11 +19,10 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from knowlab.core.basics.errors import Unavailable, first_line
-from knowlab.core.specs.base import Resources
 from knowlab.core.store import pool
 from knowlab.core.store.database import Database, now
-from knowlab.core.store.policy import Device, Pool
-from knowlab.core.store.tables import Attempt, Run
+from knowlab.core.store.policy import Device, Needs, Pool
+from knowlab.core.store.tables import Attempt
 from knowlab.worker.allocation import job_of_worker
 from knowlab.worker.slurm import BatchJobs
 
@@ -54,7 +53,7 @@ class Shape:
         return Device("", "gpu", "GPU", True, size, self.jobs_per_gpu)
 
 
-def workers_needed(state: Pool, ready: Counter[tuple[str, Resources]], shape: Shape) -> int:
+def workers_needed(state: Pool, ready: Counter[tuple[str, Needs]], shape: Shape) -> int:
     """To start at once all the ready runs that fit the shape and their owners' quotas."""
     device, slots = shape.device, 0
     started = Counter(run.owner for run in state.running)
@@ -101,7 +100,8 @@ class Fleet:
             self._unproven |= jobs - self._known
             self._known = set(jobs)
             with self._database.reading() as session:
-                state, ready = pool.read_pool(session), _ready_runs(session)
+                state = pool.read_pool(session)
+                ready = pool.count_ready(session, state)
                 proven = self._unproven & _jobs_that_worked(session)
             needed = workers_needed(state, ready, self._shape_as_seen(state, jobs))
             self._judge(proven, self._unproven - proven - jobs, is_needed=needed > 0)
@@ -152,16 +152,6 @@ class Fleet:
         self._pause_seconds = min(doubled, LONGEST_PAUSE_SECONDS)
         self._paused_until = self._clock() + self._pause_seconds
         log.warning("%s. One more is tried in %d s", reason, self._pause_seconds)
-
-
-def _ready_runs(session: Session) -> Counter[tuple[str, Resources]]:
-    group = (Run.owner, Run.needs)
-    ready = Counter[tuple[str, Resources]]()
-    for owner, needs, count in session.execute(
-        select(*group, func.count()).where(pool.IS_READY).group_by(*group)
-    ):
-        ready[owner, Resources.model_validate_json(needs)] += count
-    return ready
 
 
 def _jobs_that_worked(session: Session) -> set[str]:

@@ -88,6 +88,7 @@ def create(
             is_blocked=False,
             priority=each.options.priority,
             needs=each.spec.resources.model_dump_json(),
+            memory_gb=KINDS[each.spec.kind].memory_gb(each.spec),
             expected_bytes=admission.expected_bytes(each.spec),
             created_at=now(session),
             last_event=0,

@@ -108,6 +108,16 @@ def with_waiting(session: Session, pool: Pool, depth: int = 1) -> Pool:
     return replace(pool, waiting=[_waiting(*row) for row in session.execute(query)])
 
 
+def count_ready(session: Session, pool: Pool) -> Counter[tuple[str, Needs]]:
+    """How many ready runs each person has with the same needs."""
+    group, counts = _group(pool), Counter[tuple[str, Needs]]()
+    query = select(func.count(), func.min(Run.number), *group).where(IS_READY).group_by(*group)
+    for count, *row in session.execute(query):
+        first = _waiting(*row)
+        counts[first.owner, first.needs] += count
+    return counts
+
+
 def needs_of(spec: RunSpec) -> Needs:
     return _needs(spec.kind, spec.resources.model_dump_json(), None, None)
 
