@@ -102,7 +102,10 @@ def test_a_lost_lease_fences_its_writes_and_rewinds_the_metrics(service):
     lease = service.claim()
     assert service.run(run_id)["summary"] == {"loss": 3}
     job.metrics(3, {"loss": 99})
-    job.commit(stage_json(job, "stale.json", 1))
+    # In a thread: once a write is refused, a job's process ends, and its commit never returns.
+    threading.Thread(
+        target=job.commit, args=[stage_json(job, "stale.json", 1)], daemon=True
+    ).start()
     until(refused.is_set)
     with pytest.raises(LeaseLost):
         service.finish(stale)
