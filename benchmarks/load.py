@@ -1,28 +1,32 @@
-"""The service under load: `python -m benchmarks.load`. It writes benchmarks/out/load.json."""
+"""The service under load: `python -m benchmarks.load [PART ...]`, into benchmarks/out/load.json.
+
+The parts are `fairness`, `start`, `burst` and `pages`.
+"""
 
 import asyncio
 import json
 import multiprocessing
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from datetime import datetime
 
 import httpx
 import numpy as np
-from sqlalchemy import func, insert, literal, select, update
+from sqlalchemy import insert, literal, select, update
 
-from benchmarks.serving import knowlab_on
-from benchmarks.timing import save, seconds_of, start_as_a_job
+from benchmarks.burst import burst_on
+from benchmarks.serving import knowlab_on, worker_of
+from benchmarks.timing import OUT, save, seconds_of, start_as_a_job
 from knowlab.core.store import events
 from knowlab.core.store.queue import fenced
-from knowlab.core.store.tables import Attempt, Event, Run, User
+from knowlab.core.store.tables import Event, Run
 from tests.support import train, until
-from tests.support.servers import Postgres
-from tests.support.service import CPU
+from tests.support.servers import Postgres, Redis
 from tests.support.simulation import simulate
 
-PEOPLE, RUNS_EACH, QUOTA, CLAIMERS, FOLLOWERS = 20, 500, 3, 50, 50
+PEOPLE, RUNS_EACH, FOLLOWERS, STARTS = 20, 500, 50, 7
 FOUR = ("acc_pku", "acc_icku", "pref_pk", "pref_ick")
 
 
@@ -38,45 +42,6 @@ def fairness():
         "the median with first in, first out, hours": np.median(first_in_waits) / 3600,
         "preemptions for each GPU and day": preemptions / 16 / 2,
     }
-
-
-def claims(service):
-    """Alone; 50 claimers that each hold a run for a second or two; and 50 with no pause at all."""
-    most_held = []
-
-    def claimer(number, pause):
-        random, times = np.random.default_rng(number), []
-        for _ in range(8):
-            time.sleep(pause * random.random())
-            start = time.perf_counter()
-            lease = service.claim(replace(CPU, worker=str(number)))
-            times.append(time.perf_counter() - start)
-            with service.database.reading() as session:
-                held = (
-                    select(Attempt.owner, func.count())
-                    .where(Attempt.ended_at.is_(None))
-                    .group_by(Attempt.owner)
-                )
-                most_held.extend(count for _, count in session.execute(held))
-            time.sleep(pause * random.random())
-            if lease:
-                service.finish(lease)
-        return times
-
-    found = {"one claimer": milliseconds(claimer(0, 0) + claimer(0, 0))}
-    with ThreadPoolExecutor(CLAIMERS) as threads:
-        for name, pause in (("50 claimers, a run each 3 s", 3), ("50 claimers, no pause", 0)):
-            found[name] = milliseconds(
-                list(threads.map(claimer, range(CLAIMERS), [pause] * CLAIMERS))
-            )
-        assert max(most_held) <= QUOTA
-        # With a quota of 1, the claimers want more than twice what the people may hold.
-        with service.database.writing() as session:
-            session.execute(update(User).values(quota=1))
-        most_held.clear()
-        list(threads.map(claimer, range(CLAIMERS), [0.2] * CLAIMERS))
-        assert max(most_held) == 1
-    return found
 
 
 def add_points(service):
@@ -108,7 +73,7 @@ def follow(url, token, run_ids):
     asyncio.run(all_of_them())
 
 
-def pages(service):
+def answers(service):
     """While 50 clients follow 16 runs, each of which reports twice a second."""
     small = service.run(service.submit(train(priority=1, sweep={"seed": [0, 1, 2, 3]}))[0])[
         "experiment_id"
@@ -169,34 +134,67 @@ def pages(service):
     return found
 
 
-def start_of_a_run(postgres):
-    with knowlab_on(postgres) as service:
-        until(lambda: service.client.get("/pool")["workers"])
-        start = time.perf_counter()
-        (run_id,) = service.submit(train(preset="laptop"))
-        until(lambda: service.run(run_id)["state"] == "running")
-        running = time.perf_counter() - start
-        until(lambda: service.run(run_id)["summary"])
+def start():
+    """From before the submit until the run holds its lease, on an idle worker, through Celery."""
+    with (
+        Postgres() as postgres,
+        Redis() as redis,
+        knowlab_on(postgres, "--no-worker", redis_url=redis.url) as service,
+        worker_of(service),
+    ):
+        until(lambda: any(each["is_reachable"] for each in service.client.get("/pool")["workers"]))
+        times = [start_of_a_run(service, seed) for seed in range(STARTS)]
+    return {"seconds until it runs, the median": np.median(times), "the longest": max(times)}
+
+
+def start_of_a_run(service, seed):
+    time.sleep(1)
+    submitted_at = time.time()
+    (run_id,) = service.submit(train(seed=seed))
+    started_at = until(lambda: service.run(run_id)["started_at"])
+    service.client.post(f"/runs/{run_id}/cancel")
+    service.wait(run_id)
+    return datetime.fromisoformat(started_at).timestamp() - submitted_at
+
+
+def queue_sweeps(service, terms):
+    """Gives the seconds of each person's submit."""
+    sweep = train(sweep={"seed": list(range(RUNS_EACH))})
+    members = [service.member(f"person {number}", **own) for number, own in enumerate(terms)]
+    return [seconds_of(lambda by=by: service.submit(sweep, by=by)) for by in members]
+
+
+def burst():
+    # Of 200 slots, the quotas leave 192, which are 8 for each of the other 24 shares.
+    terms = [{"quota": 2}] * 4 + [{"share": 1}] * 8 + [{"share": 2}] * 8
+    with (
+        Postgres() as postgres,
+        Redis() as redis,
+        knowlab_on(postgres, "--no-worker", redis_url=redis.url) as service,
+    ):
+        queue_sweeps(service, terms)
+        return burst_on(service)
+
+
+def pages():
+    with Postgres() as postgres, knowlab_on(postgres, "--no-worker") as service:
         return {
-            "seconds until it runs": running,
-            "seconds until its first metric": time.perf_counter() - start,
+            "submitting 500 runs, ms": milliseconds(queue_sweeps(service, [{}] * PEOPLE)),
+            "answers, ms": answers(service),
         }
 
 
 def main():
-    found = {"fair share": fairness()}
-    with Postgres() as postgres:
-        found["start"] = start_of_a_run(postgres)
-        with knowlab_on(postgres, "--no-worker") as service:
-            members = [service.member(f"person {number}", quota=QUOTA) for number in range(PEOPLE)]
-            sweep = train(sweep={"seed": list(range(RUNS_EACH))})
-            found["submitting 500 runs, ms"] = milliseconds(
-                [seconds_of(lambda by=by: service.submit(sweep, by=by)) for by in members]
-            )
-            found["claims, ms"] = claims(service)
-            found["answers, ms"] = pages(service)
-    save("load.json", found)
-    print(json.dumps(found, indent=2))
+    parts = {part.__name__: part for part in (fairness, start, burst, pages)}
+    names = sys.argv[1:] or list(parts)
+    if unknown := set(names) - set(parts):
+        sys.exit(f"The parts are {', '.join(parts)}; not {', '.join(unknown)}")
+    found = json.loads(file.read_bytes()) if (file := OUT / "load.json").exists() else {}
+    found = {name: found[name] for name in parts if name in found}
+    for name in names:
+        found[name] = parts[name]()
+        print(name, json.dumps(found[name], indent=2), flush=True)
+        save(file.name, found)
 
 
 if __name__ == "__main__":

@@ -39,8 +39,24 @@ def process(command, health_url, **options):
         server.wait()
 
 
+def environment_of(settings):
+    return os.environ | {f"KNOWLAB_{name.upper()}": str(value) for name, value in settings.items()}
+
+
 @contextmanager
-def knowlab_on(postgres, *options):
+def worker_of(service):
+    shared = service.settings.model_dump(include={"home", "database_url", "redis_url"})
+    with subprocess.Popen(
+        [KNOWLAB, "worker"], env=environment_of(shared), stderr=subprocess.DEVNULL
+    ) as worker:
+        try:
+            yield
+        finally:
+            worker.terminate()
+
+
+@contextmanager
+def knowlab_on(postgres, *options, **settings):
     with tempfile.TemporaryDirectory() as home:
         port = free_port()
         url = f"http://127.0.0.1:{port}"
@@ -49,10 +65,8 @@ def knowlab_on(postgres, *options):
             "database_url": postgres.new_database(),
             "admin_token": "bench",
             "requests_per_second": 1e6,
-        }
-        environment = os.environ | {
-            f"KNOWLAB_{name.upper()}": str(value) for name, value in settings.items()
-        }
+        } | settings
+        environment = environment_of(settings)
         with process(
             [KNOWLAB, "serve", "--port", str(port), *options], f"{url}/health", env=environment
         ):

@@ -169,6 +169,7 @@ class Worker:
                 self._check_schema()
                 if device is None or self._draining.is_set():
                     assignments.decline(self._database, assignment)
+                    self._has_news.set()
                 elif slots := assignments.take_up(
                     self._database, assignment, self._settings.lease_seconds
                 ):
@@ -176,7 +177,7 @@ class Worker:
                     self._dispatcher.request_pass()
         except Exception:
             log.exception("Run %s is left to go back in line", run_id, extra={"run": run_id})
-        finally:
+        if self._draining.is_set():
             self._has_news.set()
 
     def _supervise(self, assignment: Assignment, device: Device, slots: int) -> None:

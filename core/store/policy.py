@@ -257,11 +257,11 @@ def why_waiting(pool: Pool, owner: str, needs: Needs, is_next: bool) -> tuple[Re
         return "no_worker", "No worker is connected"
     if not (suited := [device for device in pool.devices if pool.suits(needs, device)]):
         return "never_fits", f"No worker has {_lacking(pool, needs)}"
-    if not any(pool.terms_of(device).is_reachable for device in suited):
-        return "unreachable", "No message gets through Redis to a worker that fits it"
     if not pool.is_within_quota(owner):
         return "quota", f"{owner} is at the quota of {pool.people[owner].quota} running at once"
     reason: tuple[Reason, str] = "busy", f"Each {_type_of(pool, needs)} that fits it is in use"
+    if any(not pool.terms_of(each).is_reachable and pool.has_room(needs, each) for each in suited):
+        reason = "unreachable", "A worker has room for it, but no message gets to it through Redis"
     for device in _with_room(pool, needs):
         first = _first_in_line(pool, device)
         if not first or (is_next and (first.owner, first.needs) == (owner, needs)):
@@ -269,7 +269,7 @@ def why_waiting(pool: Pool, owner: str, needs: Needs, is_next: bool) -> tuple[Re
         if not pool.has_room(first.needs, device):
             larger = f"a larger run of {first.owner}, which waits for room on {device.worker}"
             reason = "behind", f"It is behind {larger}"
-        elif reason[0] == "busy":
+        elif reason[0] != "behind":
             reason = "behind", "It is behind runs that are about to start"
     return reason
 

@@ -1,5 +1,7 @@
 """Bringing a database to this release's schema, and refusing one that is not at it."""
 
+from functools import cache
+
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -29,8 +31,13 @@ def migrate(database: Database) -> None:
             ) from None
 
 
+@cache
+def _our_revision() -> str | None:
+    return ScriptDirectory.from_config(alembic_config()).get_current_head()
+
+
 def require_current_schema(database: Database) -> None:
-    ours = ScriptDirectory.from_config(alembic_config()).get_current_head()
+    ours = _our_revision()
     with database.reading() as session:
         theirs = MigrationContext.configure(session.connection()).get_current_revision()
     if theirs != ours:

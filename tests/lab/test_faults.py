@@ -1,7 +1,7 @@
 """Faults in the middle of jobs' work, on real servers with two workers.
 
 By default each fault strikes once. KNOWLAB_TEST_FAULTS=200 is the long form, in which each fault
-meets each job kind several times.
+meets each job kind two or three times, but for Redis's long absence, which comes once.
 """
 
 import os
@@ -17,13 +17,15 @@ from itertools import cycle, islice, product
 
 import psutil
 import psycopg
+from redis import Redis
 
 from knowlab.client import ENDED
 from knowlab.core.basics.errors import KnowlabError
 from tests.support import LEARNER, experiment, train, until
-from tests.support.service import Lab
+from tests.support.network import NetworkedLab
 
 FAULT_COUNT = int(os.environ.get("KNOWLAB_TEST_FAULTS", 0))
+REDIS_AWAY_SECONDS = 60 if FAULT_COUNT else 3
 WORKERS = ("first", "second")
 SETTINGS = {"lease_seconds": 5, "poll_seconds": 0.3, "cpu_threads": 1, "requests_per_second": 1e6}
 # What a run may fail with here, and be retried from.
@@ -53,6 +55,38 @@ def kill_api(lab, worker, run):
 def empty_redis(lab, worker, run):
     lab.redis.stop()
     lab.redis.start()
+
+
+def keep_redis_away(lab, worker, run):
+    """The running job goes on, a submit is accepted, and the new run says why it waits."""
+    lab.redis.stop()
+    back_at = time.monotonic() + REDIS_AWAY_SECONDS
+    path = f"/runs/{lab.client.submit(experiment())['runs'][0]['id']}"
+    until(lambda: get(lab, path)["waiting"]["reason"] == "unreachable")
+    until(lambda: has_moved_on(lab, run) and time.monotonic() > back_at)
+    assert get(lab, path)["attempt"] == 0
+    lab.client.request("DELETE", path)
+    lab.redis.start()
+
+
+def lose_message(lab, worker, run):
+    lab.waylay()
+
+
+def double_message(lab, worker, run):
+    lab.waylay(0, 0, 1)
+
+
+def delay_message(lab, worker, run):
+    lab.waylay(SETTINGS["lease_seconds"])  # Twice as long as an assignment stands.
+
+
+def cut_link(lab, worker, run):
+    for relay in lab.links[worker]:
+        relay.cut()
+    until(lambda: has_moved_on(lab, run))
+    for relay in lab.links[worker]:
+        relay.mend()
 
 
 def restart_postgres(lab, worker, run):
@@ -243,7 +277,8 @@ class Storm:
 
 def test_every_run_ends_once_and_as_an_undisturbed_one_does(postgres, redis, s3, tmp_path, request):
     with ExitStack() as stack:
-        lab = Lab(tmp_path, postgres, redis, s3, model_folder=tmp_path / "models", **SETTINGS)
+        settings = SETTINGS | {"model_folder": tmp_path / "models"}
+        lab = NetworkedLab(tmp_path, postgres, redis, s3, workers=WORKERS, **settings)
         faults = [
             kill_job,
             kill_worker,
@@ -252,6 +287,10 @@ def test_every_run_ends_once_and_as_an_undisturbed_one_does(postgres, redis, s3,
             restart_postgres,
             stop_s3,
             freeze_worker,
+            cut_link,
+            lose_message,
+            double_message,
+            delay_message,
         ]
         if mount_small_disks(lab, stack):
             faults.append(fill_disk)
@@ -265,9 +304,8 @@ def test_every_run_ends_once_and_as_an_undisturbed_one_does(postgres, redis, s3,
         expected = {run["kind"]: result_of(lab, run["id"]) for run in undisturbed}
         assert [run["error"] for run in undisturbed] == [None] * len(specs)
 
-        plan = list(islice(cycle(product(faults, specs)), FAULT_COUNT)) or list(
-            zip(faults, cycle(specs))
-        )
+        pairs = cycle(product(faults, specs)) if FAULT_COUNT else zip(faults, cycle(specs))
+        plan = [(keep_redis_away, "train"), *islice(pairs, (FAULT_COUNT or 1000) - 1)]
         random.Random(0).shuffle(plan)
         storm = Storm(lab, specs)
 
@@ -292,7 +330,9 @@ def test_every_run_ends_once_and_as_an_undisturbed_one_does(postgres, redis, s3,
                 flush=True,
             )
             fault(lab, worker, run)
+        until(lambda: not lab.has_traps or storm.targets(["checkpoint_eval"]) is None)
         storm.settle()
+        lab.wait_for_deliveries()
 
         outcomes = Counter()
         for run_id in storm.run_ids:
@@ -312,4 +352,7 @@ def test_every_run_ends_once_and_as_an_undisturbed_one_does(postgres, redis, s3,
         )
         with psycopg.connect(lab.settings["database_url"], autocommit=True) as database:
             named = {key for (key,) in database.execute("SELECT key FROM artifacts")}
+            assert not database.execute("SELECT 1 FROM runs WHERE assigned_until > 0").fetchall()
+        with Redis.from_url(redis.url) as broker:
+            assert -1 not in map(broker.ttl, broker.keys("knowlab.worker.*")), "It never expires"
         until(lambda: s3.keys(lab.bucket) == named)

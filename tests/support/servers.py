@@ -105,7 +105,7 @@ class Postgres(Server):
             "-k",
             "",
             "-N",
-            "300",
+            "400",
         ]
 
     def options(self):

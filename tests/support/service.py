@@ -133,11 +133,12 @@ class Lab:
             process.kill()
             process.wait()
 
-    def start(self, name, *arguments, executable=KNOWLAB, **settings):
+    def start(self, name, *arguments, executable=KNOWLAB, environment=(), **settings):
         settings = self.settings | {"home": self.folder / name} | settings
         environment = (
             os.environ
             | self.s3.environment
+            | dict(environment)
             | {f"KNOWLAB_{key.upper()}": str(value) for key, value in settings.items()}
         )
         with (self.folder / f"{name}.log").open("ab") as log:
