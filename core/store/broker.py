@@ -4,12 +4,13 @@ Each worker has a queue of its own. A task is acknowledged when it starts, becau
 deliver a long one again while it waited for a late acknowledgement. The lease does that work.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from celery import Celery
 from kombu import Exchange, Queue
 
-from knowlab.core.store.assignments import Assignment
+if TYPE_CHECKING:  # Celery's tools load this module, and need none of the store.
+    from knowlab.core.store.assignments import Assignment
 
 ECHO_TASK = "worker.echo"
 """A worker sends it to itself, to learn that its queue works."""
@@ -53,7 +54,7 @@ def queue_of(worker: str) -> Queue:
     return Queue(name, Exchange(name), name, expires=QUEUE_EXPIRY_SECONDS)
 
 
-def send(app: Celery, assignment: Assignment) -> None:
+def send(app: Celery, assignment: "Assignment") -> None:
     arguments = (*assignment.lease, assignment.device)
     app.send_task(task_name(assignment.kind), arguments, queue=queue_of(assignment.worker))
 

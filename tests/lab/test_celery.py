@@ -19,7 +19,9 @@ ENDLESS = train(
 
 @pytest.fixture(scope="module")
 def lab(postgres, redis, s3, tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("lab"), postgres, redis, s3, poll_seconds=0.3) as lab:
+    with Lab(
+        tmp_path_factory.mktemp("lab"), postgres, redis, s3, poll_seconds=0.5, cpu_threads=1
+    ) as lab:
         yield lab
 
 
