@@ -33,11 +33,11 @@ def path(lab):
 
 
 def celery(lab, *arguments):
-    return subprocess.check_output(
+    return subprocess.run(
         [sys.executable, "-m", "celery", "-A", "knowlab.worker.celery_app", *arguments],
         env=os.environ | {"KNOWLAB_REDIS_URL": lab.redis.url},
-        text=True,
-    )
+        stdout=subprocess.PIPE,
+    ).stdout
 
 
 def is_training(lab, path):
