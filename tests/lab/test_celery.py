@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from knowlab.core.store.broker import celery_app
 from tests.support import experiment, train, until
 from tests.support.service import Lab
 
@@ -32,14 +33,6 @@ def path(lab):
     lab.client.post(f"/runs/{run['id']}/cancel")
 
 
-def celery(lab, *arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "celery", "-A", "knowlab.worker.celery_app", *arguments],
-        env=os.environ | {"KNOWLAB_REDIS_URL": lab.redis.url},
-        stdout=subprocess.PIPE,
-    ).stdout
-
-
 def is_training(lab, path):
     progress = lab.client.get(path)["progress"]
     return progress and progress["stage"] == "training" and progress["done"]
@@ -55,14 +48,19 @@ def assert_saved_and_back_in_line(lab, path):
 
 def test_celery_sees_a_worker_and_its_run_and_a_warm_shutdown_drains(lab, path):
     worker = lab.start("worker", "worker")
-    until(lambda: is_training(lab, path))
+    until(lambda: lab.client.get(path)["state"] == "running")
     node = f"knowlab@{lab.client.get('/pool')['workers'][0]['name']}"
-    inspect = ("inspect", "--json", "--timeout", "60", "--destination", node)
-    assert json.loads(celery(lab, *inspect, "ping")) == {node: {"ok": "pong"}}
-    (task,) = json.loads(celery(lab, *inspect, "active"))[node]
+    command = f"-m celery -A knowlab.worker.celery_app inspect -j -t 60 -d {node} active"
+    answer = subprocess.check_output(
+        [sys.executable, *command.split()], env=os.environ | {"KNOWLAB_REDIS_URL": lab.redis.url}
+    )
+    (task,) = json.loads(answer)[node]
     assert task["name"] == "knowlab.train" and lab.client.get(path)["id"] in task["args"]
 
-    celery(lab, "control", "shutdown")
+    control = celery_app(lab.redis.url).control
+    assert control.ping([node], timeout=60) == [{node: {"ok": "pong"}}]
+    until(lambda: is_training(lab, path))
+    control.shutdown()
     assert worker.wait() == 0 and not lab.client.get("/pool")["workers"]
     assert_saved_and_back_in_line(lab, path)
 
