@@ -48,7 +48,7 @@ SAFETY_HEADERS = {
 }
 
 
-def create_app(settings: Settings, database: Database, wake_workers: Callable[[], None]) -> FastAPI:
+def create_app(settings: Settings, database: Database, request_pass: Callable[[], None]) -> FastAPI:
     app = FastAPI(
         title="knowlab",
         version=VERSION,
@@ -63,7 +63,7 @@ def create_app(settings: Settings, database: Database, wake_workers: Callable[[]
         database,
         objects_of(settings),
         RateLimit(settings.requests_per_second),
-        wake_workers,
+        request_pass,
     )
     app.state.turns, app.state.readiness_checks = Turns(), {}
     strict = [Depends(refuse_unknown_parameters)]

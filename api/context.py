@@ -28,8 +28,8 @@ class Context:
     database: Database
     objects: Objects
     rate_limit: RateLimit
-    wake_workers: Callable[[], None]
-    """Call it after the commit."""
+    request_pass: Callable[[], None]
+    """Of the policy, which assigns runs to workers. Call it after the commit."""
 
     def files_of(self, run_id: str) -> Files:
         return StoredFiles(self.database, self.objects, run_id)

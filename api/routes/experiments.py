@@ -91,7 +91,7 @@ def submit_experiment(
         answer = show_experiment(session, experiment, created)
         if idempotency_key:
             experiment.first_answer = answer.model_dump(mode="json")
-    service.wake_workers()
+    service.request_pass()
     return answer
 
 
@@ -209,7 +209,7 @@ def retry_experiment(service: Service, caller: Caller, experiment_id: str) -> Ex
             if run.state in ("failed", "cancelled"):
                 runs.retry(session, run)
         answer = show_experiment(session, experiment, own)
-    service.wake_workers()
+    service.request_pass()
     return answer
 
 

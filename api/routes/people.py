@@ -68,7 +68,7 @@ def update_user(service: Service, name: str, change: UserChange) -> User:
     """Set a member's role, share or quotas. For admins."""
     with service.database.changing_queue() as session:
         user = users.change(session, name, change.model_dump(exclude_unset=True))
-    service.wake_workers()
+    service.request_pass()
     return User.model_validate(user)
 
 

@@ -93,7 +93,7 @@ def retry_run(service: Service, caller: Caller, run_id: str) -> Run:
         run = _own_run(session, caller, run_id)
         runs.retry(session, run)
         answer = show_run(session, run)
-    service.wake_workers()
+    service.request_pass()
     return answer
 
 
