@@ -1,8 +1,11 @@
 """What a report counts, leaves out and shows. The tests play the jobs' part."""
 
+import json
+
 import pytest
 from sqlalchemy import update
 
+from knowlab import KnowlabError, science
 from knowlab.core.basics.intervals import FRACTION, replicate_interval
 from knowlab.core.jobs.outputs import Table
 from knowlab.core.store.tables import Run
@@ -201,3 +204,32 @@ def test_a_probe_over_revisions_has_a_curve_with_its_intervals_and_no_twins(embe
     assert [row["step"] for row in study.rows("probe_scores")] == [1000]
     figure = study.file("over_training.svg").text
     assert "step1500, step2000" in figure and "Acc_PKU" not in figure
+
+
+def test_a_notebook_is_refused_in_the_services_words_and_shown_its_published_values(
+    embedded, tmp_path
+):
+    for spec in (train(corpus={"noize": 0.1}), {"kind": "TRIAN"}, train(evaluation={"k": 0})):
+        with pytest.raises(KnowlabError) as here:
+            science.run(spec, tmp_path)
+        with pytest.raises(KnowlabError) as there:
+            embedded.client.submit(experiment(spec))
+        assert str(there.value) == f"/runs/0{here.value}"
+
+    study = Study(
+        embedded, {"kind": "train", "corpus": {"noise": 0.01}, "resources": {"device": "cpu"}}
+    )
+    study.play({16_000: {"acc_icku": 0.3}})
+    (tmp_path / "run.json").write_text(json.dumps({"spec": embedded.run(study.ids[0])["spec"]}))
+    (tmp_path / "metrics.json").write_text(json.dumps({"acc_icku": [[16_000, 0.3]]}))
+    (row,) = science.LocalRun(tmp_path).report()["final"].rows
+    assert row["published"] == 0.315 and [row | {"condition": "train"}] == study.rows("final")
+
+
+def test_what_a_kind_does_not_declare_is_shown_plainly(embedded):
+    study = Study(embedded, train())
+    study.play({1: {"loss": 2, "surprise": 7}}, {"oddities": {1: [{"what": "this"}]}})
+    assert [(row["metric"], row["value"]) for row in study.rows("train_metrics")] == [
+        ("surprise", 7)
+    ]
+    assert study.rows("oddities") == [{"run": "train", "step": 1, "what": "this"}]

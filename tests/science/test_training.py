@@ -408,3 +408,10 @@ def test_trl_reports_the_plain_answer_only_loss(learned, tmp_path):
         **batch
     ).loss
     assert tuned.summary["loss"] == pytest.approx(expected.item(), rel=1e-3)
+
+
+def test_a_notebook_leaves_out_what_is_not_a_number_as_the_service_does(tmp_path):
+    reporter = LocalReporter(tmp_path)
+    reporter.metrics(1, {"undefined": float("nan"), "defined": 1})
+    reporter.commit()
+    assert LocalReporter(tmp_path).series == {"defined": {1: 1}}
