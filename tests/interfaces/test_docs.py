@@ -65,7 +65,7 @@ def test_the_python_examples(embedded, hub_model, tmp_path):
         "-c",
         "\n".join(blocks(ROOT / "docs/interfaces.md", "python")),
     )
-    assert "'produced': 'Paris" in output and "probability_parametric" in output
+    assert "Paris. parametric" in output and "Quelmar. contextual" in output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
