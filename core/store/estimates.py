@@ -31,6 +31,7 @@ class Estimator:
         recent = (
             select(Run)
             .where(Run.state == "succeeded", Run.reused_from.is_(None))
+            .where(Run.checkpoints_dropped_at.is_(None))
             .where(json_size(Run.spec) <= MAX_ALIKE_CHARACTERS)
             .order_by(Run.number.desc())
         )
