@@ -1,4 +1,14 @@
-"""The environment variables of a job's process, where the operator has not set them."""
+"""The environment variables of a job's process."""
+
+import os
+
+from knowlab.core.store.policy import Device
+from knowlab.worker import allocation
+
+GPU_JOB_THREADS = 4
+MOST_COMPILERS = 32
+COMPILER_COUNT = "TORCHINDUCTOR_COMPILE_THREADS"
+THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 
 # By default glibc returns each large tensor's pages to the system, and faults them in again at
 # the next step. That is 40% of a small model's time on a CPU.
@@ -21,3 +31,17 @@ JOB_DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     "GLIBC_TUNABLES": KEEP_FREED_MEMORY,
 }
+"""Where the operator has not set them."""
+
+
+def confined_to(device: Device, slots: int) -> dict[str, str]:
+    """Libraries would count the host's cores, of which the job may have only a few."""
+    if not device.is_gpu:
+        return {"CUDA_VISIBLE_DEVICES": "", **dict.fromkeys(THREAD_COUNTS, str(slots))}
+    cores = max(allocation.cores() // max(len(allocation.slurm_gpus()), 1), 1)
+    compilers = os.environ.get(COMPILER_COUNT) or str(min(cores, MOST_COMPILERS))
+    return {
+        "CUDA_VISIBLE_DEVICES": device.id,
+        COMPILER_COUNT: compilers,
+        **dict.fromkeys(THREAD_COUNTS, str(min(cores, GPU_JOB_THREADS))),
+    }

@@ -2,8 +2,6 @@
 
 import logging
 import math
-import secrets
-import socket
 import threading
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -23,6 +21,7 @@ from knowlab.core.store.objects import objects_of
 from knowlab.core.store.ownership import require_own_store
 from knowlab.core.store.policy import Device, Terms
 from knowlab.core.store.schema import require_current_schema
+from knowlab.worker.allocation import new_worker_name
 from knowlab.worker.devices import Devices
 from knowlab.worker.hardware import find_devices
 from knowlab.worker.scratch import scratch_folder
@@ -48,7 +47,7 @@ class Worker:
         self._database = Database(settings)
         require_current_schema(self._database)
         require_own_store(self._database, objects_of(settings))
-        self.name = f"{socket.gethostname()}-{secrets.token_hex(2)}"
+        self.name = new_worker_name()
         self._devices = Devices(find_devices(self.name, settings))
         self._dispatcher = Dispatcher(self._database, settings)
         self._consumer = self._consumer_of(settings.redis_url) if settings.redis_url else None

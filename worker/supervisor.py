@@ -22,7 +22,7 @@ from knowlab.core.store.outages import is_outage, patiently
 from knowlab.core.store.policy import Device
 from knowlab.core.store.queue import Ending, Lease, LeaseLost
 from knowlab.core.store.tables import StopReason
-from knowlab.worker.environment import JOB_DEFAULTS
+from knowlab.worker.environment import JOB_DEFAULTS, confined_to
 
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 0.5
@@ -180,18 +180,10 @@ class Supervisor:
             artifacts.schedule_sweep_of_attempt(session, *self._lease, was_cut_off=True)
 
     def _environment(self) -> dict[str, str]:
-        threads = str(4 if self._device.is_gpu else self._slots)
-        device = {
-            "CUDA_VISIBLE_DEVICES": self._device.id if self._device.is_gpu else "",
-            **dict.fromkeys(
-                ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"),
-                threads,
-            ),
-        }
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith("KNOWLAB_")
         }
-        return JOB_DEFAULTS | inherited | device
+        return JOB_DEFAULTS | inherited | confined_to(self._device, self._slots)
 
 
 def _ending_by(exit_status: int) -> Ending:

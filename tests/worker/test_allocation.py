@@ -4,7 +4,9 @@ import psutil
 import pytest
 
 from knowlab.core.basics.settings import Settings
+from knowlab.core.store.policy import Device
 from knowlab.worker import allocation, hardware
+from knowlab.worker.environment import confined_to
 
 GIGABYTE = 2**30
 
@@ -106,6 +108,17 @@ def test_control_groups_limit_what_is_offered(tmp_path, groups, mounts, files, e
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(str(text))
     assert offered() == expected
+
+
+def test_a_gpu_job_keeps_to_its_cards_part_of_the_cores(monkeypatch):
+    def threads():
+        variables = confined_to(Device("worker", "GPU-a", "Card", True, 80, 1), 1)
+        return variables["OMP_NUM_THREADS"], variables["TORCHINDUCTOR_COMPILE_THREADS"]
+
+    assert threads() == ("4", "32")
+    for name, value in {"JOB_ID": "7", "JOB_GPUS": "2,3", "CPUS_ON_NODE": "4"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert threads() == ("2", "2")
 
 
 def test_a_workers_name_tells_its_slurm_job(monkeypatch):
