@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 SERVERS := postgresql valkey-server seaweedfs docker-compose rclone
 
-.PHONY: install demo test lint faults bench servers constraints
+.PHONY: install demo test lint faults test-slurm test-hosts bench servers constraints
 
 install: .venv/.installed
 
@@ -38,6 +38,28 @@ lint: .venv/.installed-dev
 # The long form of the fault suite.
 faults: .venv/.installed-dev servers
 	KNOWLAB_TEST_FAULTS=200 $(BIN)/pytest -s tests/lab/test_faults.py
+
+# As root, in a network and a process tree of their own: no port is open on this host, and no
+# daemon outlives them.
+IN_ISOLATION = state=$$(mktemp -d) && trap 'rm -rf "$$state"' EXIT && \
+	KNOWLAB_TEST_CLUSTER=1 unshare --net --pid --mount-proc --kill-child \
+	sh -c '"$$@"; exit' sh $(BIN)/pytest --basetemp "$$state/tests" -p no:cacheprovider
+
+# Debian's packages are unpacked, not installed, so they add no service and no user to this host.
+.slurm/.unpacked:
+	mkdir -p .slurm/packages/partial
+	apt-get update -qq
+	apt-get install -qq --download-only --reinstall --no-install-recommends \
+		-o Dir::Cache::archives="$(CURDIR)/.slurm/packages" slurmctld slurmd slurm-client slurm-wlm-basic-plugins
+	for package in .slurm/packages/*.deb; do dpkg --extract "$$package" .slurm; done
+	cd .slurm/usr/sbin && for daemon in *-wlm; do ln -sf "$$daemon" "$${daemon%-wlm}"; done
+	touch $@
+
+test-slurm: .venv/.installed-dev servers .slurm/.unpacked
+	$(IN_ISOLATION) tests/cluster/test_slurm.py
+
+test-hosts: .venv/.installed-dev servers
+	$(IN_ISOLATION) tests/cluster/test_hosts.py
 
 bench: .venv/.installed-dev servers
 	$(BIN)/python -m benchmarks $(ONLY)
