@@ -39,11 +39,10 @@ lint: .venv/.installed-dev
 faults: .venv/.installed-dev servers
 	KNOWLAB_TEST_FAULTS=200 $(BIN)/pytest -s tests/lab/test_faults.py
 
-# As root, in a network and a process tree of their own: no port is open on this host, and no
-# daemon outlives them.
-IN_ISOLATION = state=$$(mktemp -d) && trap 'rm -rf "$$state"' EXIT && \
-	KNOWLAB_TEST_CLUSTER=1 unshare --net --pid --mount-proc --kill-child \
-	sh -c '"$$@"; exit' sh $(BIN)/pytest --basetemp "$$state/tests" -p no:cacheprovider
+# As root, with a network, a process tree and a /tmp of their own. So no port is open on this host,
+# no daemon or file outlives them, and SeaweedFS's sockets in /tmp can't meet those of a real lab.
+IN_ISOLATION = KNOWLAB_TEST_CLUSTER=1 TMPDIR=/tmp unshare --net --pid --mount-proc --kill-child \
+	sh -c 'mount -t tmpfs tmpfs /tmp && "$$@"; exit' sh $(BIN)/pytest -p no:cacheprovider
 
 # Debian's packages are unpacked, not installed, so they add no service and no user to this host.
 .slurm/.unpacked:

@@ -84,7 +84,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
     """This process's group and those above it: Slurm puts a job's limit some levels up."""
     if not (PROCESS / "cgroup").exists():
         return
-    paths = {}
+    paths: dict[str, PurePosixPath] = {}
     for line in (PROCESS / "cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         paths |= dict.fromkeys(controllers.split(","), PurePosixPath(path))
