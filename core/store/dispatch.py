@@ -38,8 +38,10 @@ class Dispatcher:
         self._is_wanted.set()
 
     def make_pass(self) -> None:
-        age_seconds = 0 if self._is_wanted.is_set() else self._interval
-        self._is_wanted.clear()
+        age_seconds = self._interval
+        if self._is_wanted.is_set():
+            self._is_wanted.clear()
+            age_seconds = 0
         local = dict(self.local_workers)
         made = self._assign(local, age_seconds) if local or self._send_by_celery else []
         for index, assignment in enumerate(made):

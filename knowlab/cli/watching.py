@@ -13,6 +13,8 @@ from knowlab.core.basics.errors import Conflict, KnowlabError, Unavailable
 MOST_BARS = 20
 LINE_SECONDS = 15
 WAITS_FOR_A_WORKER = ("no_worker", "never_fits", "unreachable")
+MOST_HOPELESS_LOOKS = 6
+"""After a laptop has slept, its worker is out of the pool for a moment."""
 
 
 def watch(client: Client, path: str, only_worker: Future[None] | None = None) -> list[Json]:
@@ -28,6 +30,7 @@ def watch(client: Client, path: str, only_worker: Future[None] | None = None) ->
     )
     bars: dict[str, TaskID] = {}
     said: dict[str, tuple[str, float]] = {}
+    hopeless_looks = 0
     with Progress(
         *columns,
         console=console,
@@ -38,7 +41,7 @@ def watch(client: Client, path: str, only_worker: Future[None] | None = None) ->
         while True:
             runs = _read(client, path)
             if only_worker:
-                _require_hope(runs, only_worker)
+                hopeless_looks = _require_hope(runs, only_worker, hopeless_looks)
             is_many = len(runs) > MOST_BARS
             for run in runs:
                 step = run["progress"] or {"done": 0, "total": 1}
@@ -71,13 +74,15 @@ def _state_of(run: Json) -> str:
     return str(reason if reason in WAITS_FOR_A_WORKER else run["state"])
 
 
-def _require_hope(runs: list[Json], only_worker: Future[None]) -> None:
+def _require_hope(runs: list[Json], only_worker: Future[None], hopeless_looks: int) -> int:
+    """Counts the looks in a row that have found a run with no worker for it."""
     if only_worker.done():
         only_worker.result()
         raise Unavailable("The worker has ended before the runs")
-    for run in runs:
-        if _state_of(run) in WAITS_FOR_A_WORKER:
-            raise Conflict(f"{run['label']} can't run on this host: {run['waiting']['message']}")
+    stuck = next((run for run in runs if _state_of(run) in WAITS_FOR_A_WORKER), None)
+    if stuck and hopeless_looks >= MOST_HOPELESS_LOOKS:
+        raise Conflict(f"{stuck['label']} can't run on this host: {stuck['waiting']['message']}")
+    return hopeless_looks + 1 if stuck else 0
 
 
 def _read(client: Client, path: str) -> list[Json]:

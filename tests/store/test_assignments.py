@@ -2,6 +2,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from knowlab.core.jobs.kind import Kind
 from knowlab.core.store import assignments
 from knowlab.core.store.dispatch import Dispatcher
 from tests.support import train, until
@@ -98,3 +99,13 @@ def test_a_worker_is_given_only_its_kinds_and_its_experiment(service):
     }
     assert [each.lease.run_id for each in make_pass(service, "local")] == [chosen]
     assert [each.lease.run_id for each in make_pass(service, "trains")] == [training]
+
+
+def test_a_cpu_run_waits_for_a_host_with_the_memory_that_its_kind_says(service, monkeypatch):
+    monkeypatch.setattr(Kind, "memory_gb", lambda *_: 100)
+    (run_id,) = service.submit()
+    service.offer(CPU)
+    assert make_pass(service, CPU.worker) == []
+    assert service.run(run_id)["waiting"]["message"] == "No worker has a CPU with 100 GB of memory"
+    service.offer(replace(CPU, worker="large", memory_gb=128))
+    assert [each.worker for each in make_pass(service, CPU.worker, "large")] == ["large"]
