@@ -78,5 +78,6 @@ def _rows(
 ) -> Iterator[dict[str, object]]:
     for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
         matching = _matching(batch, conditions)
-        yield from matching.slice(min(start, len(matching))).to_pylist()
+        for index in range(start, len(matching)):
+            yield from matching.slice(index, 1).to_pylist()
         start = max(0, start - len(matching))

@@ -158,6 +158,10 @@ def peak_megabytes(api, done):
     return own, together
 
 
+def processor_seconds(api):
+    return sum(sum(each.cpu_times()[:4]) for each in (api, *api.children(recursive=True)))
+
+
 def longest_list(other, done):
     longest = 0
     while True:
@@ -169,7 +173,7 @@ def longest_list(other, done):
 
 
 def measure(service, api, other, requests):
-    done = threading.Event()
+    done, spent = threading.Event(), processor_seconds(api)
     with ThreadPoolExecutor(2) as threads:
         peaks = threads.submit(peak_megabytes, api, done)
         wait = threads.submit(longest_list, other, done)
@@ -184,20 +188,22 @@ def measure(service, api, other, requests):
         "with_children_mb": peaks.result()[1],
         "others_list_seconds": round(wait.result(), 2),
         "seconds": round(seconds, 2),
+        "processor_seconds": round(processor_seconds(api) - spent, 2),
         "statuses": dict(answers),
     }
 
 
 def main():
     found, groups = {}, (outputs, datasets, reports, long_run, specs)
-    print(f"{'':40} {'API, MB':>8} {'with children':>14} {'list, s':>8} {'seconds':>8}")
+    print(f"{'':40} {'API, MB':>8} {'all, MB':>8} {'list, s':>8} {'seconds':>8} {'CPU, s':>8}")
     with Postgres() as postgres, knowlab_on(postgres, "--no-worker") as service:
         (api,) = (each for each in psutil.Process().children() if "serve" in each.cmdline())
+        service.client.request("PATCH", "/users/admin", json={"storage_gb": 10_000})
         other = service.member("other")
         for group in (each for each in groups if each.__name__ in sys.argv[1:] or not sys.argv[1:]):
             for name, requests in group(service):
                 found[name] = measure(service, api, other, requests)
-                line = "{:40} {:8} {:14} {:8.2f} {:8.2f}  {}"
+                line = "{:40} {:8} {:8} {:8.2f} {:8.2f} {:8.2f}  {}"
                 print(line.format(name, *found[name].values()), flush=True)
     save("limits.json", found)
 

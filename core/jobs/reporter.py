@@ -86,7 +86,9 @@ def stage_json(reporter: Reporter, path: str, value: object) -> str:
 def stage_examples(reporter: Reporter, rows: Sequence[Mapping[str, Any]], step: int = 0) -> str:
     """The prompts behind a step's numbers. All rows have the same keys."""
     path = f"examples/step-{step}.parquet"
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), staged(reporter, path))
+    table = pyarrow.Table.from_pylist(rows)
+    # A reader holds a whole page of the file, and a page has at least one batch.
+    pyarrow.parquet.write_table(table, staged(reporter, path), write_batch_size=64)
     return path
 
 
