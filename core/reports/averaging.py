@@ -92,8 +92,10 @@ def averaged(
                 for place, reading in readings(run, metric):
                     places[place].append(reading)
             rows += [
-                {"condition": condition, "metric": metric.title, x: place}
-                | _summary(places[place], metric, shared)
+                _compact(
+                    {"condition": condition, "metric": metric.title, x: place}
+                    | _summary(places[place], metric, shared)
+                )
                 for place in sorted(places)
             ]
     return rows
@@ -139,6 +141,17 @@ def noting_lines(item: Item, conditions: Conditions, x: str = "step") -> Item:
             stretches = ", ".join(f"{row['models']} from {x} {row[x]:,}" for row in changes)
             notes.append(f"{condition}: the number of models is {stretches}.")
     return noting(item, (run for runs in conditions.values() for run in runs), *notes)
+
+
+class _Cells:
+    """The attributes of a class's instances share their keys, which halves a row's memory."""
+
+
+def _compact(row: Row) -> Row:
+    cells = _Cells()
+    for column, value in row.items():
+        setattr(cells, column, value)
+    return vars(cells)
 
 
 def _shared_stages(runs: Sequence[Result]) -> int:

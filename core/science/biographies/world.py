@@ -29,10 +29,16 @@ class World:
         pools = self.pieces.names
         sizes = [len(pool) for pool in pools]
         drawn = _distinct(stream(seed, "names"), people, below=int(np.prod(sizes)))
-        parts = zip(pools, np.unravel_index(drawn, sizes), strict=True)
-        self.names = np.stack([pool[index] for pool, index in parts], axis=1)  # [entity, 3]
-        self.values: Ids = stream(seed, "values").randint(  # [entity, attribute]
-            self.pieces.value_counts, size=(people, attributes), dtype=np.int64
+        # In narrow types, since a world may have two million people.
+        self.names = np.stack(  # [entity, 3]
+            list(map(np.take, pools, np.unravel_index(drawn, sizes))), axis=1, dtype=np.int32
+        )
+        self.values: Ids = (
+            stream(seed, "values")
+            .randint(  # [entity, attribute]
+                self.pieces.value_counts, size=(people, attributes), dtype=np.int64
+            )
+            .astype(np.int32)
         )
         templates = per_person(
             stream(seed, "templates"), people, attributes, corpus.pools.templates, first=paragraphs
@@ -61,7 +67,9 @@ class World:
     def wrong_values(self, entities: Ids, random: Stream) -> Ids:
         """For each attribute, a value drawn evenly from all but the true one."""
         true, counts = self.values[entities], self.pieces.value_counts
-        wrong: Ids = (true + random.randint(1, counts, true.shape, np.int64)) % counts
+        wrong: Ids = random.randint(1, counts, true.shape, np.int64)
+        wrong += true
+        wrong %= counts
         return wrong
 
 
