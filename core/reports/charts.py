@@ -1,5 +1,6 @@
 """Vega-Lite charts. One definition serves the dashboard and the PNG, SVG and PDF files."""
 
+import math
 import re
 import textwrap
 from collections import Counter
@@ -11,7 +12,7 @@ from knowlab.core.jobs.outputs import Chart
 from knowlab.core.jobs.reporter import Row
 
 MAX_GROUPS = {"panels": 48, "colours": 100}
-MAX_POINTS = 41_000  # One run with the most evaluations that a spec may ask for.
+MAX_POINTS = 10_000  # Each takes about 10 KB to draw.
 # XML has no place for most of these, and the rest end a line inside Vega's expressions.
 UNDRAWABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 # Vega looks texts up in plain JavaScript objects, which have these already.
@@ -153,7 +154,7 @@ def figure(
             "resolve": {"axis": {"x": "independent"}},
         }
     if notes:
-        view["title"] = f"The first {' and '.join(notes)}; the table has all"
+        view["title"] = f"This shows {' and '.join(notes)}; the table has all"
     chart: Chart = drawable(
         {"data": {"values": rows}, "config": config, "background": "white", **view}
     )
@@ -181,7 +182,7 @@ def _shown(rows: Sequence[Row], groupings: Mapping[str, str | None]) -> tuple[li
         if (count := min(max(fitting, 1), MAX_GROUPS[what])) < len(sizes):
             kept = set(list(sizes)[:count])
             rows = [row for row in rows if row.get(column) in kept]
-            notes.append(f"{count} of {len(sizes)} {what}")
-    if len(rows) > MAX_POINTS:
-        notes.append(f"{MAX_POINTS:,} of {len(rows):,} points")
-    return list(rows[:MAX_POINTS]), notes
+            notes.append(f"the first {count} of {len(sizes)} {what}")
+    if (stride := math.ceil(len(rows) / MAX_POINTS) or 1) > 1:
+        notes.append(f"one point in {stride}")
+    return list(rows[::stride]), notes

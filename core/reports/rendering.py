@@ -21,6 +21,7 @@ Format = Literal["png", "svg", "pdf", "csv", "md", "tex", "json"]
 FIGURE_FORMATS: tuple[Format, ...] = ("png", "svg", "pdf")
 TABLE_FORMATS: tuple[Format, ...] = ("csv", "md", "tex", "json")
 ROWS_PER_PIECE = 1000
+MAX_FINE_PANELS = 18
 LATEX_SPECIALS = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -72,7 +73,9 @@ def vega_bundle() -> str:
 
 def _drawn(chart: Chart, format: Format) -> Iterator[bytes]:
     if format == "png":
-        yield vl_convert.vegalite_to_png(chart, scale=2, allowed_base_urls=[])
+        # Doubled, the pixels of dozens of panels would take over 100 MB.
+        scale = 1 if len(chart.get("facet", {}).get("sort") or ()) > MAX_FINE_PANELS else 2
+        yield vl_convert.vegalite_to_png(chart, scale=scale, allowed_base_urls=[])
     elif format == "pdf":
         yield vl_convert.vegalite_to_pdf(chart, allowed_base_urls=[])
     else:

@@ -120,7 +120,11 @@ def test_a_figure_draws_whole_panels_up_to_a_limit_and_says_so(monkeypatch):
     monkeypatch.setattr(charts, "MAX_POINTS", 12)
     chart = figure_of(list("abcd")).chart
     assert [row["name"] for row in chart["data"]["values"]] == list("aaaaabbbbb")
-    assert chart["usermeta"]["title"] == "The first 2 of 4 panels; the table has all"
+    assert chart["usermeta"]["title"] == "This shows the first 2 of 4 panels; the table has all"
+    monkeypatch.setattr(charts, "MAX_POINTS", 3)
+    chart = figure_of(["a"]).chart
+    assert [row["x"] for row in chart["data"]["values"]] == [0, 2, 4]
+    assert "one point in 2" in chart["usermeta"]["title"]
 
 
 def test_a_figure_that_aborts_its_renderer_does_not_fail_the_run(embedded, monkeypatch, caplog):
