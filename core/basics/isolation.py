@@ -40,11 +40,22 @@ THRIFTY = {
 
 def isolated(call: Callable[[], Value], advice: str) -> Value:
     """`call` and its value are pickled. `advice` tells a user what to do if it takes too much."""
-    process = _spare.take() or _Process()
+    if spare := _spare.take():
+        # What earlier calls left in it must not count against this one, which is then made again.
+        with suppress(_Outgrown):
+            return _called(spare, call, advice)
+    return _called(_Process(), call, advice)
+
+
+def _called(process: "_Process", call: Callable[[], Value], advice: str) -> Value:
     try:
         return process.call(call, advice)  # type: ignore[no-any-return]
     finally:
         _spare.offer(process)
+
+
+class _Outgrown(TooLarge):
+    """A process has passed `MAX_BYTES`."""
 
 
 class _Process:
@@ -65,7 +76,7 @@ class _Process:
             self._connection.send(call)
             while not self._connection.poll(WATCH_SECONDS):
                 if self._resident_bytes() > MAX_BYTES:
-                    raise TooLarge(f"It needs over {MAX_BYTES // 10**6} MB of memory; {advice}")
+                    raise _Outgrown(f"It needs over {MAX_BYTES // 10**6} MB of memory; {advice}")
                 if time.monotonic() > deadline:
                     raise TooLarge(f"It needs over {MAX_SECONDS} seconds; {advice}")
             value, failure = self._connection.recv()

@@ -23,8 +23,8 @@ from knowlab.core.datasets.limits import Budget
 from knowlab.core.datasets.nesting import Flattener
 from knowlab.core.datasets.records import require_few_values
 
-BATCH_ROWS = 256
-MEMORY_BYTES = 2**29
+BATCH_ROWS = 64
+MEMORY_BYTES = 2**30
 EXIT_TOO_LARGE = 3
 
 

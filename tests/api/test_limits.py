@@ -5,6 +5,7 @@ import io
 import os
 import socket
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -92,6 +93,12 @@ def test_an_isolated_call_that_aborts_or_grows_harms_only_itself(monkeypatch):
     monkeypatch.setattr(isolation, "MAX_BYTES", 100 * MEGABYTE)
     with pytest.raises(TooLarge, match="100 MB of memory; ask for less"):
         isolated(partial(list, range(10**8)), "ask for less")
+
+
+def test_what_a_call_leaves_behind_does_not_count_against_the_next(monkeypatch):
+    isolated(partial(exec, "import sys; sys.left = b'x' * 10**8", {}), "")
+    monkeypatch.setattr(isolation, "MAX_BYTES", 100 * MEGABYTE)
+    assert isolated(partial(time.sleep, 0.1), "") is None
 
 
 def figure_of(names):
