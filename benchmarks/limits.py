@@ -107,7 +107,8 @@ def datasets(service):
     records = [{"title": f"{number}", "text": f"{number:230}🙂"} for number in range(500_000)]
     content = json.dumps(records, ensure_ascii=False, separators=",:").encode()
     yield "500,000 rows of JSON", [upload(content, "json")]
-    pq.write_table(pa.table({"title": ["t"] * 1300, "text": [CELL] * 1300}), file := io.BytesIO())
+    table = pa.table({"title": ["t"] * 1300, "text": [CELL] * 1300})
+    pq.write_table(table, file := io.BytesIO(), use_dictionary=False, compression="none")
     yield "128 MiB of Parquet", [upload(file.getvalue(), "parquet")]
     yield "refused: 129 MiB", [upload(bytes(129 * MEBIBYTE), "csv")]
     yield "refused: 500,001 rows", [upload(b"title,text\n" + b"a,b\n" * 500_001, "csv")]

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from knowlab.core.store.tables import Event
 
-EVENTS_PER_READ = 500
+EVENTS_PER_READ = 100
 IN_MEMORY_BYTES = 8 * 2**20
 
 
