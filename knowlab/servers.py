@@ -125,7 +125,7 @@ def serve(
         stack.enter_context(api.running())
         if with_worker:
             ended = stack.enter_context(running_worker(Worker(settings), api))
-            ended.add_done_callback(lambda _: ended.exception() and stop.set())
+            ended.add_done_callback(lambda _: stop.set() if ended.exception() else None)
         announce(api)
         stop.wait()
 

@@ -60,6 +60,7 @@ class Consumer:
             without_gossip=True,
         )
         # Celery calls it as a warm shutdown begins, and then waits for the active tasks.
+        assert self._controller.blueprint
         self._controller.blueprint.on_close = on_shutdown
         self._thread = threading.Thread(target=self._controller.start, name="Celery", daemon=True)
 
@@ -82,5 +83,5 @@ class Consumer:
         threading.Thread(target=send, name="Echo", daemon=True).start()
 
     def stop(self) -> None:
-        state.should_stop = 0
+        state.should_stop = 0  # type: ignore[assignment]  # It is the exit status.
         self._thread.join(FAREWELL_SECONDS)

@@ -55,9 +55,13 @@ def queue_of(worker: str) -> Queue:
 
 
 def send(app: Celery, assignment: "Assignment") -> None:
-    arguments = (*assignment.lease, assignment.device)
-    app.send_task(task_name(assignment.kind), arguments, queue=queue_of(assignment.worker))
+    _send(app, assignment.worker, task_name(assignment.kind), *assignment.lease, assignment.device)
 
 
 def echo(app: Celery, worker: str) -> None:
-    app.send_task(ECHO_TASK, queue=queue_of(worker))
+    _send(app, worker, ECHO_TASK)
+
+
+def _send(app: Celery, worker: str, task: str, *arguments: object) -> None:
+    # Celery's router takes a Queue as well as a name, which its stubs don't know.
+    app.send_task(task, arguments, queue=queue_of(worker))  # type: ignore[arg-type]

@@ -170,6 +170,7 @@ def _assigned(session: Session) -> dict[str, Running]:
     return {
         id: Running(id, owner, **room, seconds=0, has_started=False, memory_gb=memory_gb or 0)
         for id, owner, room, memory_gb in session.execute(query.where(Run.assigned_until > 0))
+        if room
     }
 
 

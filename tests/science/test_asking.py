@@ -78,9 +78,10 @@ def test_stopping_early_gives_what_reading_all_tokens_would(smol):
     assert len(early[1].completion.tokens) < len(whole[1].tokens)
 
 
-def test_an_answer_starts_at_its_first_words_and_may_run_on(smol):
+@pytest.mark.parametrize("lead_in", ["\n\n", " The answer is: \n\n", ":\n"])
+def test_an_answer_starts_after_its_lead_in_and_may_run_on(smol, lead_in):
     question = Question("", {"memory": ["Lima"], "context": ["Oslo"]})
-    said = Completion(smol.encode(["\n\nIt is Oslo\nNo, Lima"])[0])
+    said = Completion(smol.encode([f"{lead_in}It is Oslo\nNo, Lima"])[0])
     asker = Asker(smol, 16)
     assert list(asker.read(question, said).named) == ["context"]
     assert list(replace(asker, ends_at=None).read(question, said).named) == ["context", "memory"]

@@ -14,6 +14,8 @@ from knowlab.core.science.models.loading import LanguageModel
 
 LINE = "\n"
 CONTEXT_LINE = re.compile(r"^(?!.*\{(question|cue)\}).*\{context\}.*\n+", re.MULTILINE)
+# Blank lines, and those that only announce the answer, as "The answer is:" does.
+LEAD_IN = re.compile(r"(?:.*:[^\S\n]*\n|\s)*")
 SENTENCE_BREAK = re.compile(r"[.!?]\s")
 
 
@@ -110,7 +112,8 @@ class Asker:
     def _cut(self, text: str) -> str:
         if not self.ends_at:
             return text
-        end = text.find(self.ends_at, len(text) - len(text.lstrip()))
+        lead_in = LEAD_IN.match(text)
+        end = text.find(self.ends_at, lead_in.end() if lead_in else 0)
         return text if end < 0 else text[:end]
 
     def _is_decided(self, question: Question, text: str) -> bool:
