@@ -168,8 +168,8 @@ def _doubt(own: Score | None, shuffled: Score | None) -> str | None:
     """Shuffled labels can score below chance, so a probe must beat both, with all its interval."""
     if own and shuffled and own.low <= (control := max(shuffled.macro_f1, CHANCE)):
         return (
-            f"The probe's held-out macro-F1 is {own.macro_f1:.2f} ({own.low:.2f} to "
-            f"{own.high:.2f}), no better than the {control:.2f} of shuffled labels or chance; "
+            f"The probe's held-out macro-F1 is {own.macro_f1:.2f}, but its interval reaches down "
+            f"to {own.low:.2f}, no better than the {control:.2f} of shuffled labels or chance; "
             "train it on more rows"
         )
     return None
