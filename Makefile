@@ -27,7 +27,7 @@ demo: install
 	$(BIN)/knowlab run examples/demo.yaml --out out/demo
 
 test: .venv/.installed-dev servers
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -159,7 +159,7 @@ def start_of_a_run(service, seed):
 
 def queue_sweeps(service, terms):
     """Gives the seconds of each person's submit."""
-    sweep = train(sweep={"seed": list(range(RUNS_EACH))})
+    sweep = train(resources={"device": "auto"}, sweep={"seed": list(range(RUNS_EACH))})
     members = [service.member(f"person {number}", **own) for number, own in enumerate(terms)]
     return [seconds_of(lambda by=by: service.submit(sweep, by=by)) for by in members]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from knowlab.cli.hosting import PANEL, _settings
+from knowlab.cli.hosting import PANEL, host_settings
 from knowlab.cli.output import FAILED, connect, say
 from knowlab.cli.submitting import Changes, SpecFile
 from knowlab.core.basics.errors import Invalid, NotFound
@@ -37,7 +37,7 @@ def fetch(spec: SpecFile, changes: Changes = None) -> None:
     from knowlab.core.science.models.prefetch import prefetch
     from knowlab.core.specs.messages import validated
 
-    settings, is_whole = _settings(), True
+    settings, is_whole = host_settings(), True
     runs = plan(validated(NewExperiment, read_spec(spec, changes or [])), settings, _earlier_run)
     specs = [each for run in runs for each in (run.spec, *run.ancestors)]
     with TemporaryDirectory() as pins:
@@ -111,7 +111,7 @@ def pool(
     from knowlab.worker.slurm import SCRIPT, BatchJobs
 
     configure_logging()
-    settings, stop = _settings(), threading.Event()
+    settings, stop = host_settings(), threading.Event()
     if not settings.database_url.startswith("postgres"):
         raise Invalid("Workers on Slurm need a lab: set KNOWLAB_DATABASE_URL, and the rest")
     name = name or f"knowlab-{'gpu' if gpus else 'cpu'}"

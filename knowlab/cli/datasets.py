@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from knowlab.cli.output import AsJson, connect, print_json, print_records, say
-from knowlab.client import Json
+from knowlab.cli.output import AsJson, Json, connect, print_json, print_records, say
 
 app = typer.Typer()
 datasets = typer.Typer(help="List, read and delete datasets.", no_args_is_help=True)

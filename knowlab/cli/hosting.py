@@ -19,7 +19,7 @@ PANEL = "Running the service"
 INTERRUPTED = 130
 
 
-def _settings() -> "Settings":
+def host_settings() -> "Settings":
     from pydantic import ValidationError
 
     from knowlab.core.basics.settings import Settings
@@ -54,7 +54,7 @@ def run(
 
     try:
         runs, figures = run_here(
-            _settings(), read_spec(spec, changes or []), spec.parent, out, artifacts
+            host_settings(), read_spec(spec, changes or []), spec.parent, out, artifacts
         )
     except KeyboardInterrupt:
         say("Stopped. The same command goes on from here.")
@@ -78,7 +78,7 @@ def serve(
     from knowlab.core.basics.logs import configure_logging
 
     configure_logging()
-    settings = _settings()
+    settings = host_settings()
     if worker:
         servers.require_job_libraries()
     elif worker is None and not settings.redis_url:
@@ -110,7 +110,7 @@ def worker(
     from knowlab.core.basics.logs import configure_logging
 
     configure_logging()
-    servers.check_worker(_settings()) if check else servers.work(_settings(), idle_exit)
+    servers.check_worker(host_settings()) if check else servers.work(host_settings(), idle_exit)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -119,5 +119,5 @@ def migrate() -> None:
     from knowlab.core.store import schema
     from knowlab.core.store.database import Database
 
-    schema.migrate(Database(_settings()))
+    schema.migrate(Database(host_settings()))
     say("The database is up to date.")

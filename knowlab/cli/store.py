@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from knowlab.cli.hosting import PANEL, _settings
+from knowlab.cli.hosting import PANEL, host_settings
 from knowlab.cli.output import AsJson, Yes, print_records, say
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def _servers() -> tuple["Database", "Objects"]:
     from knowlab.core.store.objects import objects_of
     from knowlab.core.store.schema import require_current_schema
 
-    settings = _settings()
+    settings = host_settings()
     require_current_schema(database := Database(settings))
     return database, objects_of(settings)
 

@@ -108,7 +108,7 @@ def test_before_the_deadline_a_job_is_asked_to_save(tmp_path):
 
 def test_a_stopped_run_gives_its_numbers_so_far_and_then_goes_on(tmp_path):
     part = partial(gpu.paper, "noise", gpu.paper_runs("smoke"))
-    with stopping_when(lambda: True):
+    with stopping_when((tmp_path / "stopped/noise/examples").exists):  # After step 0's evaluation.
         stopped = part(tmp_path / "stopped")
         assert next(stopped)["step"] == 1
         with pytest.raises(Stopped):

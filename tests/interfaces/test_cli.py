@@ -160,6 +160,8 @@ def test_run_touches_neither_the_lab_nor_the_service_that_shares_its_home(tmp_pa
 
 def test_only_a_token_that_the_operator_sets_replaces_a_labs(embedded, tmp_path):
     lab = {"home": tmp_path / "other", "database_url": embedded.settings.database_url}
+    lab["home"].mkdir()
+    (lab["home"] / "artifacts").symlink_to(embedded.settings.home / "artifacts")
     assert Api(Settings(**lab)).admin_token is None
     assert embedded.http.get("/v1/runs").status_code == 200
     assert not (tmp_path / "other/admin-token").exists()

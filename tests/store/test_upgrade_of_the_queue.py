@@ -4,7 +4,7 @@ from sqlalchemy import MetaData, insert
 
 from knowlab.core.basics.settings import Settings
 from knowlab.core.jobs.planning import plan
-from knowlab.core.specs.submitted import NewExperiment
+from knowlab.core.jobs.registry import NewExperiment
 from knowlab.core.store.database import Database
 from knowlab.core.store.schema import alembic_config
 from tests.support import experiment, until
@@ -15,7 +15,7 @@ BLANKS = {str: "", int: 0, float: 0.0, bool: False}
 
 def fill_first_schema(database):
     """A queued run, and one that was running, with a line in its log, on a worker now gone."""
-    (planned,) = plan(NewExperiment.model_validate(experiment()), lambda _: None)
+    (planned,) = plan(NewExperiment.model_validate(experiment()), Settings())
     with database.changing_queue() as session:
         command.upgrade(alembic_config(session.connection()), "0001")
         (schema := MetaData()).reflect(session.connection())
