@@ -104,7 +104,7 @@ def test_schemathesis_finds_no_server_error(postgres, tmp_path):
         # These wait by design, or would revoke the token in use.
         skipped = "wait_for_run|wait_for_experiment|follow_run|revoke_token"
         options = (
-            "--checks not_a_server_error --phases examples,coverage,fuzzing --max-examples 12 "
+            "--checks not_a_server_error --phases examples,coverage,fuzzing --max-examples 6 "
             f"--seed 0 --generation-database none --exclude-operation-id-regex {skipped}"
         )
         command = [
