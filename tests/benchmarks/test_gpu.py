@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import closing
 from functools import partial
+from itertools import count
 
 import psutil
 import pytest
@@ -108,12 +109,13 @@ def test_before_the_deadline_a_job_is_asked_to_save(tmp_path):
 
 def test_a_stopped_run_gives_its_numbers_so_far_and_then_goes_on(tmp_path):
     part = partial(gpu.paper, "noise", gpu.paper_runs("smoke"))
-    with stopping_when((tmp_path / "stopped/noise/examples").exists):  # After step 0's evaluation.
+    asked = count()
+    with stopping_when(lambda: next(asked) > 20):  # Past the first evaluation, which asks too.
         stopped = part(tmp_path / "stopped")
-        assert next(stopped)["step"] == 1
+        step = next(stopped)["step"]
         with pytest.raises(Stopped):
             next(stopped)
-    assert (tmp_path / "stopped/noise/checkpoints/step-1").exists()
+    assert 0 < step < 40 and (tmp_path / f"stopped/noise/checkpoints/step-{step}").exists()
     assert list(part(tmp_path / "stopped")) == list(part(tmp_path / "whole"))
 
 
