@@ -6,7 +6,6 @@ import sys
 import time
 from contextlib import closing
 from functools import partial
-from itertools import count
 
 import psutil
 import pytest
@@ -107,15 +106,15 @@ def test_before_the_deadline_a_job_is_asked_to_save(tmp_path):
             next(results)
 
 
-def test_a_stopped_run_gives_its_numbers_so_far_and_then_goes_on(tmp_path):
+def test_a_stopped_run_gives_its_numbers_so_far_and_then_goes_on(tmp_path, caplog):
     part = partial(gpu.paper, "noise", gpu.paper_runs("smoke"))
-    asked = count()
-    with stopping_when(lambda: next(asked) > 20):  # Past the first evaluation, which asks too.
+    caplog.set_level("INFO", "knowlab")
+    with stopping_when(lambda: "step 0:" in caplog.text):  # Once the first evaluation is done.
         stopped = part(tmp_path / "stopped")
-        step = next(stopped)["step"]
+        assert next(stopped)["step"] == 1
         with pytest.raises(Stopped):
             next(stopped)
-    assert 0 < step < 40 and (tmp_path / f"stopped/noise/checkpoints/step-{step}").exists()
+    assert (tmp_path / "stopped/noise/checkpoints/step-1").exists()
     assert list(part(tmp_path / "stopped")) == list(part(tmp_path / "whole"))
 
 
