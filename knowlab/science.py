@@ -16,7 +16,14 @@ from knowlab.core.basics.errors import Conflict, Fault, Invalid, NotFound
 from knowlab.core.basics.hashing import json_hash
 from knowlab.core.basics.settings import Settings
 from knowlab.core.datasets import read_file
-from knowlab.core.jobs.folders import Folder, LocalReplies, LocalReporter, saved_series
+from knowlab.core.jobs.folders import (
+    METRICS,
+    OWN_FOLDER,
+    Folder,
+    LocalReplies,
+    LocalReporter,
+    saved_series,
+)
 from knowlab.core.jobs.kind import Inputs
 from knowlab.core.jobs.outputs import TABLES, Item, Result
 from knowlab.core.jobs.planning import PlannedRun, plan
@@ -97,6 +104,8 @@ def run(spec: Mapping[str, Any], out: Path | str) -> LocalRun:
     inputs |= {str(parent): _identity(parent) for parent in ancestors[:1]}
     if is_begun := Path(out, RECORD).exists():
         _require_same_run(Path(out), resolved, inputs)
+    else:
+        _require_nothing_to_overwrite(Path(out))
     reporter = LocalReporter(out)
     if not is_begun:
         reporter.commit(stage_json(reporter, INPUTS, inputs))
@@ -180,6 +189,14 @@ def _identity(folder: Path) -> str:
     """Of a run's spec and inputs, so it changes if another run takes the folder."""
     inputs = folder / INPUTS
     return json_hash([_stored_spec(folder), inputs.read_text("utf-8") if inputs.exists() else None])
+
+
+def _require_nothing_to_overwrite(out: Path) -> None:
+    if (out / OWN_FOLDER).exists():  # A run has begun here, and has not got to its record.
+        return
+    for name in (METRICS, INPUTS):
+        if (out / name).exists():
+            raise Conflict(f"{out} has a {name} that a run would replace; give another folder")
 
 
 def _require_same_run(out: Path, spec: RunSpec, inputs: dict[str, str]) -> None:

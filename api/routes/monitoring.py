@@ -25,7 +25,7 @@ from knowlab.api.schemas import Schema
 from knowlab.api.turns import take_turn
 from knowlab.core.basics.errors import Fault, Unavailable, first_line
 from knowlab.core.basics.version import VERSION
-from knowlab.core.store import listing, pool, users
+from knowlab.core.store import listing, ownership, pool, users
 from knowlab.core.store.schema import require_current_schema
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ async def get_readiness(service: Service, request: Request) -> Health:
     """503 names each dependency that is down, or has not answered in five seconds."""
     checks: dict[str, Callable[[], object]] = {
         "database": lambda: require_current_schema(service.database),
-        "object_store": service.objects.prepare,
+        "object_store": lambda: ownership.require_in_use(service.objects),
     }
     if url := service.settings.redis_url:
         checks["redis"] = lambda: _ping(url)

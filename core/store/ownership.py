@@ -85,6 +85,12 @@ def require_own_store(database: Database, objects: Objects) -> None:
     objects.delete([trial])
 
 
+def require_in_use(objects: Objects) -> None:
+    """Some database has its note there. It changes nothing, and needs no database."""
+    if not objects.keys(NOTES):
+        raise WrongStore(f"No database uses {objects}, so it has been lost or emptied")
+
+
 def next_stamp(database: Database, objects: Objects) -> str:
     """The part of a commit's keys that no other commit has, in any copy of the database."""
     _identify(database, objects)

@@ -259,7 +259,7 @@ def test_a_frozen_object_store_holds_up_only_what_needs_it(embedded, monkeypatch
         assert thaw.wait(100)
         return iter([b"a"])
 
-    monkeypatch.setattr(Directory, "prepare", freeze)
+    monkeypatch.setattr(monitoring.ownership, "require_in_use", freeze)
     monkeypatch.setattr(Directory, "read", freeze)
     monkeypatch.setattr(monitoring, "READY_SECONDS", 2)
     with ThreadPoolExecutor(90) as threads, ExitStack() as stack:

@@ -188,6 +188,14 @@ def test_a_row_that_is_too_long_is_named_and_a_changed_file_is_refused(byte_leve
         science.run(spec, tmp_path / "out")
 
 
+@pytest.mark.parametrize("name", ["metrics.json", "inputs.json"])
+def test_a_run_replaces_no_file_of_its_folders_owner(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(Conflict, match=f"has a {name}"):
+        science.run({"kind": "train", "preset": "smoke"}, tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
 def test_a_real_model_answers_a_users_own_facts(hub_model, tmp_path):
     hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     file = tmp_path / "languages.csv"

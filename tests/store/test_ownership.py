@@ -134,6 +134,13 @@ def test_a_worker_does_not_choose_a_new_databases_store(postgres, tmp_path):
         Worker(settings)
 
 
+def test_a_lab_whose_store_has_vanished_is_not_ready(embedded):
+    assert embedded.http.get("/ready").is_success
+    shutil.rmtree(store := embedded.settings.home / "artifacts")
+    assert embedded.http.get("/ready").json()["detail"] == "Down: object_store"
+    assert not store.exists()
+
+
 def test_a_database_whose_store_is_lost_can_be_given_another(embedded):
     run_id = finished_run(embedded, 1)
     shutil.rmtree(embedded.settings.home / "artifacts")
