@@ -7,16 +7,8 @@ from pydantic import Field
 
 from knowlab.core.basics.errors import Fault
 from knowlab.core.science.asking.settings import Wordings
-from knowlab.core.science.attribution.settings import (
-    Classifier,
-)
-from knowlab.core.specs.base import (
-    ModelSource,
-    Name,
-    RunSource,
-    RunSpec,
-    Text,
-)
+from knowlab.core.science.attribution.settings import Classifier
+from knowlab.core.specs.base import ModelSource, Name, RunSource, RunSpec, Text
 from knowlab.core.specs.overlays import Overlay
 
 

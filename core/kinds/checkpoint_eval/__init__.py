@@ -10,10 +10,7 @@ from knowlab.core.kinds.checkpoint_eval import report
 from knowlab.core.kinds.checkpoint_eval.spec import CheckpointEvalSpec
 from knowlab.core.kinds.train.checks import checkpoint_faults, pretraining_among, scenario_faults
 from knowlab.core.kinds.train.report import final, knowledge_curves
-from knowlab.core.science.arbitration.outputs import (
-    CALIBRATION_SLOPE,
-    KNOWLEDGE_USE,
-)
+from knowlab.core.science.arbitration.outputs import CALIBRATION_SLOPE, KNOWLEDGE_USE
 from knowlab.core.specs.base import RunSpec
 
 

@@ -1,11 +1,7 @@
 """The analyses of a run's checkpoints. Each checkpoint's results are committed together."""
 
 from knowlab.core.jobs.kind import Inputs
-from knowlab.core.jobs.reporter import (
-    Reporter,
-    stage_examples,
-    tracked,
-)
+from knowlab.core.jobs.reporter import Reporter, stage_examples, tracked
 from knowlab.core.kinds.checkpoint_eval import report
 from knowlab.core.kinds.checkpoint_eval.spec import CheckpointEvalSpec
 from knowlab.core.science.arbitration.attention import attention_table

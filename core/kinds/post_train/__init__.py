@@ -11,10 +11,7 @@ from knowlab.core.kinds.checkpoint_eval.report import CALIBRATION, CALIBRATION_F
 from knowlab.core.kinds.post_train.spec import PostTrainSpec
 from knowlab.core.kinds.train.checks import checkpoint_faults, pretraining_among, scenario_faults
 from knowlab.core.kinds.train.report import LOSS, final, knowledge_curves, loss
-from knowlab.core.science.arbitration.outputs import (
-    CALIBRATION_SLOPE,
-    KNOWLEDGE_USE,
-)
+from knowlab.core.science.arbitration.outputs import CALIBRATION_SLOPE, KNOWLEDGE_USE
 from knowlab.core.specs.base import RunSpec
 
 

@@ -5,9 +5,7 @@ from knowlab.core.kinds.probe import report
 from knowlab.core.kinds.probe.checks import probe_faults
 from knowlab.core.kinds.probe.spec import ProbeSpec
 from knowlab.core.kinds.pythia_eval.report import without_twins
-from knowlab.core.science.arbitration.outputs import (
-    KNOWLEDGE_USE,
-)
+from knowlab.core.science.arbitration.outputs import KNOWLEDGE_USE
 from knowlab.core.science.models.outputs import REVISIONS, SKIPPED
 
 KIND = Kind(

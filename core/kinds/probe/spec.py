@@ -9,18 +9,8 @@ from knowlab.core.basics.errors import Fault
 from knowlab.core.basics.settings import Precision
 from knowlab.core.kinds.train.spec import TRAINED
 from knowlab.core.science.asking.settings import Facts, Wordings
-from knowlab.core.science.attribution.settings import (
-    Biographies,
-    Passages,
-    Probes,
-    Transfer,
-)
-from knowlab.core.specs.base import (
-    Checkpoints,
-    ModelSource,
-    Preset,
-    RunSpec,
-)
+from knowlab.core.science.attribution.settings import Biographies, Passages, Probes, Transfer
+from knowlab.core.specs.base import Checkpoints, ModelSource, Preset, RunSpec
 from knowlab.core.specs.overlays import Overlay
 from knowlab.core.specs.revisions import Revisions, RevisionSteps, listed, step_faults
 

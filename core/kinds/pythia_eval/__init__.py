@@ -4,12 +4,7 @@ from knowlab.core.jobs.kind import Kind
 from knowlab.core.kinds.pythia_eval.report import WORDINGS, revision_curves, without_twins
 from knowlab.core.kinds.pythia_eval.spec import PythiaEvalSpec
 from knowlab.core.kinds.train.report import final
-from knowlab.core.science.arbitration.outputs import (
-    BOTH,
-    KNOWLEDGE_USE,
-    NEITHER,
-    PREF_GAP,
-)
+from knowlab.core.science.arbitration.outputs import BOTH, KNOWLEDGE_USE, NEITHER, PREF_GAP
 from knowlab.core.science.models.outputs import REVISIONS, SKIPPED, SKIPPED_COUNT
 
 KIND = Kind(

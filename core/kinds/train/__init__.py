@@ -6,9 +6,7 @@ from knowlab.core.jobs.kind import Cost, Kind
 from knowlab.core.kinds.train import report
 from knowlab.core.kinds.train.checks import training_faults
 from knowlab.core.kinds.train.spec import TrainSpec
-from knowlab.core.science.arbitration.outputs import (
-    KNOWLEDGE_USE,
-)
+from knowlab.core.science.arbitration.outputs import KNOWLEDGE_USE
 from knowlab.core.science.biographies.preview import preview
 from knowlab.core.science.biographies.vocabulary import measures_of
 

@@ -18,14 +18,7 @@ from knowlab.core.reports.averaging import (
     curves,
     noting_lines,
 )
-from knowlab.core.reports.charts import (
-    category,
-    figure,
-    fraction,
-    lines,
-    quantity,
-    training_step,
-)
+from knowlab.core.reports.charts import category, figure, fraction, lines, quantity, training_step
 from knowlab.core.science.arbitration.outputs import (
     ACC_ICKU,
     BOTH,

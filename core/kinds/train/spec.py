@@ -8,10 +8,7 @@ from pydantic import Field
 
 from knowlab.core.basics.errors import Fault
 from knowlab.core.science.biographies.settings import Corpus, Scenarios
-from knowlab.core.science.training.settings import (
-    Architecture,
-    Training,
-)
+from knowlab.core.science.training.settings import Architecture, Training
 from knowlab.core.specs.base import ONE_CORE, CheckpointSource, Preset, RunSpec, Step
 from knowlab.core.specs.overlays import Overlay
 

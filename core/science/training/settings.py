@@ -7,14 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from knowlab.core.basics.errors import Fault
-from knowlab.core.science.biographies.settings import (
-    Batching,
-)
-from knowlab.core.specs.base import (
-    Section,
-    Step,
-    Steps,
-)
+from knowlab.core.science.biographies.settings import Batching
+from knowlab.core.specs.base import Section, Step, Steps
 
 MAX_EVALUATIONS = 10_000
 MAX_CHECKPOINTS = 1000
