@@ -26,8 +26,9 @@ servers:
 demo: install
 	$(BIN)/knowlab run examples/demo.yaml --out out/demo
 
+# The tests start hundreds of processes, which without bytecode would each compile knowlab.
 test: .venv/.installed-dev servers
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -62,5 +62,10 @@ def submitted(resolved: type[Section]) -> type[Section]:
         fields[name] = (annotation, ... if is_required else Field(default_factory=type(None)))
     base = RunOptions if "kind" in fields else Section
     return create_model(
-        f"New{resolved.__name__}", __base__=base, __doc__=resolved.__doc__, **fields
+        f"New{resolved.__name__}",
+        __base__=base,
+        __doc__=resolved.__doc__,
+        # It has no source, and pydantic's search for one would slow every process's start.
+        __cls_kwargs__={"use_attribute_docstrings": False},
+        **fields,
     )
