@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# The tests start hundreds of processes, which without bytecode would each compile knowlab.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 SERVERS := postgresql valkey-server seaweedfs docker-compose rclone
 
-.PHONY: install demo test lint faults test-slurm test-hosts bench servers constraints
+.PHONY: install demo test test-long lint faults test-slurm test-hosts bench servers constraints
 
 install: .venv/.installed
 
@@ -26,9 +28,12 @@ servers:
 demo: install
 	$(BIN)/knowlab run examples/demo.yaml --out out/demo
 
-# The tests start hundreds of processes, which without bytecode would each compile knowlab.
 test: .venv/.installed-dev servers
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not long'
+
+# Those that would take CI past 20 minutes on two cores.
+test-long: .venv/.installed-dev servers
+	$(PYTEST) -m long
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

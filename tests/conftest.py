@@ -19,11 +19,6 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
-    """The files that mostly wait on servers go first, so that others compute beside them."""
-    items.sort(key=lambda item: item.path.parent.name != "lab")
-
-
 @pytest.fixture(scope="session", autouse=True)
 def _own_home(tmp_path_factory):
     os.environ["KNOWLAB_HOME"] = str(tmp_path_factory.mktemp("home"))

@@ -98,13 +98,14 @@ def test_generated_typescript_compiles(document, tmp_path):
         subprocess.run(command.split(), cwd=tmp_path, check=True)
 
 
+@pytest.mark.long
 def test_schemathesis_finds_no_server_error(postgres, tmp_path):
     with Service.running(home=tmp_path / "home", database_url=postgres.new_database()) as service:
         service.submit()
         # These wait by design, or would revoke the token in use.
         skipped = "wait_for_run|wait_for_experiment|follow_run|revoke_token"
         options = (
-            "--checks not_a_server_error --phases examples,coverage,fuzzing --max-examples 6 "
+            "--checks not_a_server_error --phases examples,coverage,fuzzing --max-examples 12 "
             f"--seed 0 --generation-database none --exclude-operation-id-regex {skipped}"
         )
         command = [

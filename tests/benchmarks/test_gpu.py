@@ -135,6 +135,7 @@ def test_a_device_that_differs_from_the_cpu_fails_its_part(wrong):
         list(gpu.compared(on_cpu | wrong, on_cpu, trains=False))
 
 
+@pytest.mark.long
 def test_the_gpu_benchmark_needs_none_of_the_services_libraries():
     absent = "alembic boto3 celery fastapi openai pynvml pytest sqlalchemy uvicorn vl_convert"
     code = (

@@ -109,6 +109,7 @@ def test_results_that_have_no_record_move_aside_together(embedded, tmp_path):
     assert ids_in(out) == [run["id"]] and len(list(out.glob("runs/*/weights"))) == 1
 
 
+@pytest.mark.long
 def test_a_stopped_spec_resumes_after_another_has_finished_in_its_folder(tmp_path):
     def run(name):
         environment = os.environ | {"KNOWLAB_HOME": str(tmp_path / "home")}

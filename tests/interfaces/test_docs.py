@@ -56,6 +56,7 @@ def test_the_readmes_first_call(embedded, tmp_path):
     assert embedded.client.get("/runs")["items"][0]["kind"] == "train"
 
 
+@pytest.mark.long
 def test_the_python_examples(embedded, hub_model, tmp_path):
     hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     output = run(

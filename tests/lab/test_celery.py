@@ -65,6 +65,7 @@ def test_celery_sees_a_worker_and_its_run_and_a_warm_shutdown_drains(lab, path):
     assert_saved_and_back_in_line(lab, path)
 
 
+@pytest.mark.long
 def test_sigterm_to_a_worker_and_its_jobs_is_never_a_lost_attempt(lab, path):
     # First while the job still loads, and dies at once; then when it has work to save.
     for is_ready in (lambda: True, lambda: is_training(lab, path)):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 
 from tests.support import ROOT, experiment, train, until
 from tests.support.service import Lab
@@ -59,6 +60,7 @@ def test_readiness_names_what_is_down_and_a_submit_needs_no_redis(postgres, redi
                 server.start()
 
 
+@pytest.mark.long
 def test_the_api_images_steps_give_a_service_without_torch(postgres, redis, s3, tmp_path):
     """Its own install line and commands, outside Docker, from the files that Docker is given."""
     text = (ROOT / "Dockerfile.api").read_text()

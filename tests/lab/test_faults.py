@@ -17,6 +17,7 @@ from itertools import cycle, islice, product
 
 import psutil
 import psycopg
+import pytest
 from redis import Redis
 
 from knowlab.client import ENDED
@@ -275,6 +276,7 @@ class Storm:
         )
 
 
+@pytest.mark.long
 def test_every_run_ends_once_and_as_an_undisturbed_one_does(postgres, redis, s3, tmp_path, request):
     with ExitStack() as stack:
         settings = SETTINGS | {"model_folder": tmp_path / "models"}

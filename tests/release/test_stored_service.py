@@ -138,6 +138,7 @@ def test_every_artifact_has_its_bytes(upgraded):
 
 
 @pytest.mark.parametrize("upgraded", ["sqlite"], indirect=True)
+@pytest.mark.long
 def test_every_figure_is_drawn(upgraded):
     figures = {
         item["name"]: path
