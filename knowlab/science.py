@@ -102,12 +102,12 @@ def run(spec: Mapping[str, Any], out: Path | str) -> LocalRun:
     }
     inputs = {path: json_hash(rows) for path, rows in datasets.items()}
     inputs |= {str(parent): _identity(parent) for parent in ancestors[:1]}
-    if is_begun := Path(out, RECORD).exists():
+    if Path(out, RECORD).exists():
         _require_same_run(Path(out), resolved, inputs)
+        reporter = LocalReporter(out)
     else:
         _require_nothing_to_overwrite(Path(out))
-    reporter = LocalReporter(out)
-    if not is_begun:
+        reporter = LocalReporter(out)
         reporter.commit(stage_json(reporter, INPUTS, inputs))
     run_job(
         resolved,
